@@ -1,0 +1,32 @@
+"""What a backend is."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar
+
+from tercel.backends.support import LayerSupport
+from tercel.graph.ir import Node
+from tercel.options import Options
+from tercel.passes.editor import Pass
+from tercel.plan.builder import PlanBuilder
+
+
+class Backend(ABC):
+    """A name, a LayerSupport table and a workload factory."""
+
+    name: ClassVar[str]
+    summary: ClassVar[str]  # one line for `tercel info`
+    support: ClassVar[LayerSupport]
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+
+    def passes(self) -> Sequence[Pass]:
+        """The rewrites to run on this backend's nodes, once their shapes are known."""
+        return ()
+
+    @abstractmethod
+    def lower(self, node: Node, plan: PlanBuilder) -> None:
+        """Adds the steps that compute the node's outputs."""

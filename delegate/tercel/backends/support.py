@@ -1,0 +1,81 @@
+"""LayerSupport: the table that says whether a backend takes a node, and if not, why."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from tercel.graph.ir import Node, Tensor
+from tercel.graph.ops import OPERATORS
+
+
+@dataclass(frozen=True)
+class Condition:
+    """Shapes are placeholders when support is decided: look only at types, attributes and constants."""
+
+    text: str  # completes "needs ...", as in "constant weights"
+    holds: Callable[[Node], bool]
+
+
+@dataclass(frozen=True)
+class Row:
+    """One accepted form of an operator.
+
+    `signature` reads "T, int32|int64, T? -> T". T is one of `types`, the same throughout. A question mark
+    marks an optional tensor, and "T..." stands for one or more.
+    """
+
+    op: str
+    signature: str
+    types: tuple[str, ...] = ("float32",)
+    conditions: tuple[Condition, ...] = ()
+
+
+def _matches(patterns: list[str], tensors: Sequence[Tensor | None]) -> bool:
+    if patterns and patterns[-1].endswith("..."):
+        patterns = patterns[:-1] + [patterns[-1][:-3]] * max(1, len(tensors) - len(patterns) + 1)
+    if len(tensors) > len(patterns):
+        return False
+    padded = [*tensors, *[None] * (len(patterns) - len(tensors))]
+    return all(
+        pattern.endswith("?") if tensor is None else tensor.dtype in pattern.rstrip("?").split("|")
+        for pattern, tensor in zip(patterns, padded, strict=True)
+    )
+
+
+def _accepts_types(row: Row, node: Node) -> bool:
+    for dtype in row.types:
+        inputs, outputs = (side.split(", ") for side in row.signature.replace("T", dtype).split(" -> "))
+        if _matches(inputs, node.inputs) and _matches(outputs, node.outputs):
+            return True
+    return False
+
+
+def _types_of(tensors: Sequence[Tensor | None]) -> str:
+    return ", ".join(tensor.dtype if tensor else "none" for tensor in tensors)
+
+
+class LayerSupport:
+    def __init__(self, rows: Iterable[Row]) -> None:
+        self.rows: dict[str, list[Row]] = {}
+        for row in rows:
+            self.rows.setdefault(row.op, []).append(row)
+
+    def refusal(self, node: Node) -> str | None:
+        """Why the node is not supported, or None if it is."""
+        if node.op not in self.rows:
+            return "the operator is not supported"
+        newest = OPERATORS[node.op].max_version
+        if node.version > newest:
+            return f"version {node.version} is newer than the supported {newest}"
+        for tensor in (*node.reads(), *node.outputs):
+            if tensor.encoding:
+                return f"{tensor.encoding} tensors are not supported"
+        reason = None
+        for row in self.rows[node.op]:
+            if _accepts_types(row, node):
+                failed = next((condition for condition in row.conditions if not condition.holds(node)), None)
+                if failed is None:
+                    return None
+                reason = reason or f"needs {failed.text}"
+        return reason or f"the types ({_types_of(node.inputs)} -> {_types_of(node.outputs)}) are not supported"

@@ -1,0 +1,1 @@
+"""The graph: tensors, nodes, and the attributes and shape rule of each operator."""

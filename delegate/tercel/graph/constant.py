@@ -1,0 +1,46 @@
+"""Constant tensor values, computed only when somebody reads them."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+def digest(*parts: object) -> str:
+    """A short name for the parts, which must have a `repr` that shows their whole value."""
+    return hashlib.blake2b(repr(parts).encode(), digest_size=16).hexdigest()
+
+
+class Constant:
+    """A read-only array with a key. Equal keys mean equal contents, shape and type.
+
+    Packed weights are cached by key, so compiling for a new shape neither converts nor reads them again.
+    """
+
+    __slots__ = ("_make", "key")
+
+    def __init__(self, key: str, make: Callable[[], Array]) -> None:
+        self.key = key
+        self._make = make
+
+    @classmethod
+    def of(cls, array: Array) -> Constant:
+        """Wraps an array, keyed by its contents."""
+        content = hashlib.blake2b(array.tobytes(), digest_size=16).hexdigest()
+        return cls(f"{content}{array.dtype.str}{array.shape}", lambda: array)
+
+    def read(self) -> Array:
+        """The value. It is not kept, so that converted weights are freed as soon as they are packed."""
+        return np.asarray(self._make())
+
+    def derive(self, recipe: object, function: Callable[..., Array], *others: Constant) -> Constant:
+        """`function` of this and the other constants. `recipe` must show all else that the result depends on."""
+        sources = (self, *others)
+        key = digest(recipe, *(source.key for source in sources))
+        return Constant(key, lambda: function(*(source.read() for source in sources)))

@@ -1,0 +1,117 @@
+"""Tensors, nodes and graphs."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tercel.graph.constant import Array, Constant
+from tercel.graph.epilogue import Stage
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Quantization:
+    """real = scale * (stored - zero_point). Several scales mean one for each index of `axis`."""
+
+    scales: tuple[float, ...]
+    zero_points: tuple[int, ...]
+    axis: int = 0
+
+    @property
+    def per_tensor(self) -> bool:
+        return len(self.scales) == 1
+
+    @property
+    def scale(self) -> float:
+        return self.scales[0]
+
+    @property
+    def zero_point(self) -> int:
+        return self.zero_points[0]
+
+
+@dataclass(eq=False, slots=True)
+class Tensor:
+    name: str
+    dtype: str  # numpy's name for the type, or TFLite's in lower case where numpy has none
+    shape: Shape  # a placeholder until shapes are inferred, unless the tensor is constant
+    quantization: Quantization | None = None
+    constant: Constant | None = None
+    index: int = -1  # in the TFLite subgraph; -1 for a tensor that a pass made
+    is_variable: bool = False
+    # Set when the storage is of a kind that no backend reads, such as "blockwise quantization" or "sparse".
+    encoding: str = ""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def size_bytes(self) -> int:
+        return self.size * np.dtype(self.dtype).itemsize
+
+    @property
+    def value(self) -> Array:
+        """The contents of a constant tensor."""
+        assert self.constant is not None, f"{self.name} is not constant"
+        return self.constant.read()
+
+    @property
+    def affine(self) -> Quantization:
+        """The quantization of a tensor that is known to have one."""
+        assert self.quantization is not None, f"{self.name} is not quantized"
+        return self.quantization
+
+    def like(self, shape: Shape, dtype: str | None = None) -> Tensor:
+        """A new run-time tensor with this one's name and, unless the type is given, its type and quantization."""
+        return Tensor(self.name, dtype or self.dtype, shape, None if dtype else self.quantization)
+
+    @classmethod
+    def of(cls, array: Array, name: str = "") -> Tensor:
+        """A constant tensor."""
+        return cls(name, array.dtype.name, array.shape, constant=Constant.of(array))
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    op: str  # the schema's name, such as CONV_2D, or a custom operator's own
+    inputs: list[Tensor | None]  # None for an optional input that is left out
+    outputs: list[Tensor]
+    attrs: dict[str, Any] = field(default_factory=dict)  # named as in the schema; enums are their names
+    version: int = 1
+    sources: list[int] = field(default_factory=list)  # the TFLite nodes whose work this node does
+    backend: str = ""
+    epilogue: list[Stage] = field(default_factory=list)  # applied to the output, in order
+
+    @property
+    def output(self) -> Tensor:
+        return self.outputs[0]
+
+    def input(self, position: int = 0) -> Tensor:
+        """An input that the operator requires."""
+        tensor = self.inputs[position]
+        assert tensor is not None, f"{self.op} lacks input {position}"
+        return tensor
+
+    def optional(self, position: int) -> Tensor | None:
+        return self.inputs[position] if position < len(self.inputs) else None
+
+    def reads(self) -> list[Tensor]:
+        """Every tensor that the node reads, those of its epilogue included."""
+        tensors = [tensor for tensor in self.inputs if tensor is not None]
+        for stage in self.epilogue:
+            if stage.operand is not None:
+                tensors.append(stage.operand)
+        return tensors
+
+
+@dataclass(eq=False)
+class Graph:
+    nodes: list[Node]  # in an order in which they can run
+    inputs: list[Tensor]
+    outputs: list[Tensor]

@@ -1,0 +1,1 @@
+"""Plans: the steps, weights and memory layout that the native runtime executes."""

@@ -1,0 +1,32 @@
+"""A compiled partition."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tercel.graph.constant import Array
+from tercel.graph.ir import Shape
+
+
+@dataclass(frozen=True)
+class StepRecord:
+    """What one step does, for people."""
+
+    backend: str
+    kernel: str
+    remark: str  # such as "3x3 s2 bias relu"
+    sources: tuple[int, ...]  # the TFLite nodes whose work it does
+
+
+@dataclass(eq=False)
+class Plan:
+    """It must outlive the native copy of `words`, which points into its weights."""
+
+    words: Array  # int64, laid out as native/runtime/plan.h describes
+    output_shapes: list[Shape]
+    steps: list[StepRecord]
+    removed: dict[int, str]  # for each TFLite node that needs no step, why: "folded into a constant"
+    weights: list[object]  # holding these keeps the packed weights cached
+    callbacks: list[Callable[[int], None]]  # a callback step calls one with the address of the slot table
+    arena_bytes: int

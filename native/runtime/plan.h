@@ -1,0 +1,53 @@
+// A plan is a flat array of 64-bit words, written by delegate/tercel/plan/builder.py:
+//
+//   version, arena bytes, scratch bytes for each thread, inputs, outputs, weight blocks, steps, table words
+//   the address of each weight block
+//   for each step: instruction set, kernel, tasks, argument words, then those words
+//   the table words
+//
+// Arguments point at memory through slots: null, the arena, the tables, then inputs, outputs and weight blocks.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "kernels/kernel.h"
+
+namespace tercel {
+
+struct Step {
+  KernelFunction kernel;  // null for a callback step, whose one argument is the callback's number
+  const int64_t* args;
+  int64_t tasks;
+};
+
+class Plan {
+ public:
+  static constexpr int64_t kVersion = 1;
+  enum Slot { kNullSlot, kArenaSlot, kTableSlot, kFirstInputSlot };
+
+  // Copies the words. Throws std::runtime_error if they are not a plan that this CPU can run.
+  Plan(const int64_t* words, size_t count);
+  Plan(const Plan&) = delete;
+  Plan& operator=(const Plan&) = delete;
+
+  size_t arena_bytes() const { return words_[1]; }
+  size_t scratch_bytes() const { return words_[2]; }
+  size_t input_count() const { return words_[3]; }
+  size_t output_count() const { return words_[4]; }
+  size_t weight_count() const { return words_[5]; }
+  const int64_t* weight_addresses() const { return words_.data() + kHeaderWords; }
+  const int64_t* tables() const { return words_.data() + words_.size() - words_[7]; }
+  const std::vector<Step>& steps() const { return steps_; }
+  bool has_parallel_steps() const { return has_parallel_steps_; }
+
+ private:
+  static constexpr size_t kHeaderWords = 8;
+
+  std::vector<int64_t> words_;
+  std::vector<Step> steps_;
+  bool has_parallel_steps_ = false;
+};
+
+}  // namespace tercel
