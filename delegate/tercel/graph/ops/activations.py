@@ -1,0 +1,42 @@
+"""Activation functions: as operators, and as the attribute that fuses one into another operator."""
+
+from __future__ import annotations
+
+import math
+
+from tercel.errors import ShapeError
+from tercel.graph.ir import Node, Shape
+from tercel.graph.operator import Field, Operator
+from tercel.graph.ops.shapes import same_shape
+
+FUSED_ACTIVATION = Field(
+    "fused_activation_function", "i", "NONE", ("NONE", "RELU", "RELU_N1_TO_1", "RELU6", "TANH", "SIGN_BIT")
+)
+
+CLAMPS = {
+    "NONE": (-math.inf, math.inf),
+    "RELU": (0.0, math.inf),
+    "RELU_N1_TO_1": (-1.0, 1.0),
+    "RELU6": (0.0, 6.0),
+}
+
+
+def activation_bounds(name: str) -> tuple[float, float]:
+    """The range to which a fused activation, or the operator of the same name, clamps."""
+    return CLAMPS[name]
+
+
+def _softmax(node: Node) -> list[Shape]:
+    if not node.input().shape:
+        raise ShapeError("the input must have at least one dimension")
+    return same_shape(node)
+
+
+OPERATORS = (
+    Operator("GELU", same_shape, (Field("approximate", "?", False),), max_version=2),
+    Operator("LEAKY_RELU", same_shape, (Field("alpha", "f", 0.0),), max_version=2),
+    Operator("LOGISTIC", same_shape, max_version=3),
+    Operator("RELU", same_shape, max_version=3),
+    Operator("RELU6", same_shape, max_version=3),
+    Operator("SOFTMAX", _softmax, (Field("beta", "f", 1.0),), max_version=3),
+)

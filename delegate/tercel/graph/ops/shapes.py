@@ -1,0 +1,48 @@
+"""The pieces that shape rules are made of."""
+
+from __future__ import annotations
+
+from tercel.errors import ShapeError
+from tercel.graph.ir import Node, Shape
+
+
+def same_shape(node: Node) -> list[Shape]:
+    return [node.input().shape]
+
+
+def shape_of_rank(node: Node, position: int, rank: int, role: str) -> Shape:
+    """The shape of an input that must have this rank."""
+    shape = node.input(position).shape
+    if len(shape) != rank:
+        raise ShapeError(f"the {role} must have {rank} dimensions, but its shape is {list(shape)}")
+    return shape
+
+
+def check_bias(node: Node, channels: int) -> None:
+    bias = node.optional(2)
+    if bias is not None and bias.size != channels:
+        raise ShapeError(f"the bias has {bias.size} values for {channels} output channels")
+
+
+def broadcast(first: Shape, second: Shape) -> Shape:
+    if first == second:
+        return first
+    extra = len(first) - len(second)
+    result = []
+    for left, right in zip((1,) * -extra + first, (1,) * extra + second, strict=True):
+        if left != right and left != 1 and right != 1:
+            raise ShapeError(f"the shapes {list(first)} and {list(second)} cannot be broadcast together")
+        result.append(right if left == 1 else left)
+    return tuple(result)
+
+
+def resolve_axis(axis: int, rank: int) -> int:
+    """The axis counted from the front."""
+    if not -rank <= axis < rank:
+        raise ShapeError(f"axis {axis} is out of range for {rank} dimensions")
+    return axis % rank
+
+
+def integers(node: Node, position: int) -> list[int]:
+    """The values of a constant input, flattened."""
+    return node.input(position).value.ravel().tolist()
