@@ -1,0 +1,49 @@
+"""The conditions that hold for an operator whichever backend takes it."""
+
+from __future__ import annotations
+
+from tercel.backends.support import Condition, Row
+from tercel.graph.ops import OPERATORS
+from tercel.graph.ops.activations import CLAMPS, FUSED_ACTIVATION
+
+
+def constant_inputs(text: str, *positions: int) -> Condition:
+    """Each of these inputs is constant or left out."""
+    return Condition(
+        text,
+        lambda node: all(tensor is None or tensor.constant is not None for tensor in map(node.optional, positions)),
+    )
+
+
+def attribute_in(text: str, name: str, *values: object) -> Condition:
+    return Condition(text, lambda node: node.attrs[name] in values)
+
+
+CLAMPING_ACTIVATION = attribute_in(f"a fused activation among {', '.join(CLAMPS)}", FUSED_ACTIVATION.name, *CLAMPS)
+NO_ACTIVATION = attribute_in("no fused activation", FUSED_ACTIVATION.name, "NONE")
+KNOWN_PADDING = attribute_in("SAME or VALID padding", "padding", "SAME", "VALID")
+PLAIN_WEIGHTS = attribute_in("weights in the default format", "weights_format", "DEFAULT")
+CONSTANT_WEIGHTS = constant_inputs("constant weights and bias", 1, 2)
+
+
+def common_conditions(op: str) -> tuple[Condition, ...]:
+    """What the operator's shape rule and definition take for granted."""
+    operator = OPERATORS[op]
+    attributes = operator.defaults()
+    conditions = []
+    if operator.shape_inputs:
+        conditions.append(
+            constant_inputs("constant values for the inputs that decide its shape", *operator.shape_inputs)
+        )
+    if FUSED_ACTIVATION.name in attributes:
+        conditions.append(NO_ACTIVATION if op == "CONCATENATION" else CLAMPING_ACTIVATION)
+    if "padding" in attributes:
+        conditions.append(KNOWN_PADDING)
+    if "weights_format" in attributes:
+        conditions.append(PLAIN_WEIGHTS)
+    return tuple(conditions)
+
+
+def row(op: str, signature: str, *conditions: Condition, types: tuple[str, ...] = ("float32",)) -> Row:
+    """A LayerSupport row with the operator's common conditions, and then the backend's own."""
+    return Row(op, signature, types, (*common_conditions(op), *conditions))

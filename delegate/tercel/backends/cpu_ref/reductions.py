@@ -1,0 +1,24 @@
+"""Operators that sum along axes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tercel.graph.constant import Array
+from tercel.graph.ir import Node
+from tercel.graph.ops.reductions import reduced_axes
+
+
+def _mean(node: Node, x: Array, _axes: Array) -> Array:
+    count = max(x.size // node.output.size, 1)  # TFLite's mean of nothing is zero
+    return x.sum(reduced_axes(node), np.float64) / count
+
+
+def _softmax(node: Node, x: Array) -> Array:
+    powers = np.exp((x.astype(np.float64) - x.max(-1, keepdims=True)) * node.attrs["beta"])
+    return powers / powers.sum(-1, keepdims=True)
+
+
+DEFINITIONS: dict[str, Callable[..., Array]] = {"MEAN": _mean, "SOFTMAX": _softmax}
