@@ -1,0 +1,98 @@
+"""The delegate's options, and how they are read from `load_delegate` and the environment."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tercel.errors import TercelError
+
+MAX_THREADS = 256
+SEVERITIES = ("trace", "debug", "info", "warning", "error", "fatal")
+_TRUE = ("true", "1", "on", "yes")
+_FALSE = ("false", "0", "off", "no")
+
+
+@dataclass(frozen=True)
+class Options:
+    backends: tuple[str, ...] = ("CpuAcc",)  # in order of preference
+    number_of_threads: int | None = None  # None for as many as the interpreter has
+    logging_severity: str = "warning"
+    disable_tflite_runtime_fallback: bool = False
+    isa: str = "auto"
+    winograd: str = "auto"  # or "off", "f2", "f4"
+
+
+# A reader turns text into a value, or raises ValueError with words that complete "expected ...".
+Reader = Callable[[str], Any]
+
+
+def _one_of(names: Iterable[str], **aliases: Any) -> Reader:
+    choices = list(names)
+    values = aliases | {name.lower(): name for name in choices}
+
+    def read(text: str) -> Any:
+        if text.lower() not in values:
+            raise ValueError(f"one of {', '.join(choices)}")
+        return values[text.lower()]
+
+    return read
+
+
+def _list_of(read_item: Reader) -> Reader:
+    return lambda text: tuple(dict.fromkeys(read_item(item.strip()) for item in text.split(",")))
+
+
+def _boolean(text: str) -> bool:
+    if text.lower() not in _TRUE + _FALSE:
+        raise ValueError("true or false")
+    return text.lower() in _TRUE
+
+
+def _thread_count(text: str) -> int | None:
+    if not (text.isdecimal() and len(text) < 10 and int(text) <= MAX_THREADS):
+        raise ValueError(f"a whole number from 1 to {MAX_THREADS}, or 0 for as many as the interpreter has")
+    return int(text) or None
+
+
+def _readers(backends: Iterable[str], isas: Iterable[str]) -> dict[str, Reader]:
+    switch = dict.fromkeys(_TRUE, "auto") | dict.fromkeys(_FALSE, "off")
+    return {
+        "backends": _list_of(_one_of(backends)),
+        "number-of-threads": _thread_count,
+        "logging-severity": _one_of(SEVERITIES),
+        "disable-tflite-runtime-fallback": _boolean,
+        "isa": _one_of(["auto", *isas]),
+        "winograd": _one_of(["auto", "off", "f2", "f4"], **switch),
+    }
+
+
+def parse_options(
+    given: Mapping[str, object],
+    *,
+    backends: Iterable[str],
+    isas: Iterable[str],
+    environment: Mapping[str, str] = os.environ,
+) -> Options:
+    """Reads `given`, and TERCEL_* variables for what it leaves out. `backends` and `isas` are the valid names."""
+    readers = _readers(backends, isas)
+    settings: dict[str, tuple[str, str]] = {}  # for each option: where its text comes from, and the text
+    for name in readers:
+        variable = f"TERCEL_{name.upper().replace('-', '_')}"
+        if environment.get(variable, "").strip():
+            settings[name] = (f"the environment variable {variable}", environment[variable])
+    for key, value in given.items():
+        name = key.strip().lower().replace("_", "-")
+        if name not in readers:
+            raise TercelError(f"unknown option {key!r}: expected one of {', '.join(readers)}")
+        settings[name] = (f"the option {name}", str(value))
+
+    values = {}
+    for name, (origin, text) in settings.items():
+        try:
+            values[name.replace("-", "_")] = readers[name](text.strip())
+        except ValueError as expected:
+            raise TercelError(f"bad value {text!r} for {origin}: expected {expected}") from None
+    return Options(**values)
