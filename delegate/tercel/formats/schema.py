@@ -56,7 +56,7 @@ _ENUM_FIELDS = {
 def suggestion(name: str, choices: Iterable[str]) -> str:
     """The end of a message about a misspelt name."""
     by_key = {_squash(choice): choice for choice in choices}
-    matches = difflib.get_close_matches(_squash(name), by_key, n=1)
+    matches = difflib.get_close_matches(_squash(name), by_key, n=1, cutoff=0.75)
     return f"; did you mean {by_key[matches[0]]}?" if matches else ""
 
 
@@ -114,7 +114,7 @@ def encode_attribute(op: str, name: str, value: Any) -> Any:
             value = np.array(list(value), np.float32 if op == "BUCKETIZE" else wide)
         elif isinstance(value, np.generic):
             value = value.item()
-        elif isinstance(value, list | np.ndarray) or (isinstance(value, str) and op != "VAR_HANDLE"):
+        elif isinstance(value, list | np.ndarray | None) or (isinstance(value, str) and op != "VAR_HANDLE"):
             raise TypeError
         build_table(flatbuffers.Builder(), table, **{name: value})
     except Exception as error:  # flatbuffers raises whatever its packing does
