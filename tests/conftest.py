@@ -1,0 +1,78 @@
+"""Settings for the whole suite.
+
+A test with an argument named `backend` runs on CpuRef and on CpuAcc with each instruction set of this CPU. One
+with `cpu_acc` runs on the latter only. Either argument is a dict of options for load_delegate.
+"""
+
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+# CI sets this, so that a broken environment cannot pass by skipping tests.
+FAIL_ON_SKIP = os.environ.get("FAIL_ON_SKIP") == "1"
+
+settings.register_profile(
+    "quick",
+    max_examples=30,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+# On demand: pytest --hypothesis-profile=long
+settings.register_profile("long", settings.get_profile("quick"), max_examples=2000, derandomize=False)
+settings.load_profile("quick")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "runtime(*names): the test needs one of these TensorFlow Lite runtimes")
+    # The user's own delegate options must not reach the tests.
+    for name in [name for name in os.environ if name.startswith("TERCEL_")]:
+        del os.environ[name]
+
+
+def _cpu_acc_options():
+    from tercel.backends.cpu_acc.kernels import instruction_sets
+
+    return [pytest.param({"backends": "CpuAcc", "isa": isa}, id=f"CpuAcc-{isa}") for isa in instruction_sets()]
+
+
+def pytest_generate_tests(metafunc):
+    if "backend" in metafunc.fixturenames:
+        metafunc.parametrize("backend", [pytest.param({"backends": "CpuRef"}, id="CpuRef"), *_cpu_acc_options()])
+    if "cpu_acc" in metafunc.fixturenames:
+        metafunc.parametrize("cpu_acc", _cpu_acc_options())
+
+
+def pytest_collection_modifyitems(config, items):
+    """A test for another runtime is skipped. CI runs it on that runtime, and so leaves it out here."""
+    from tercel.tools.runtime import load_runtime
+
+    for item in list(items):
+        marker = item.get_closest_marker("runtime")
+        if marker is None or load_runtime().name in marker.args:
+            continue
+        if FAIL_ON_SKIP:
+            items.remove(item)
+            config.hook.pytest_deselected(items=[item])
+        else:
+            reason = f"needs {' or '.join(marker.args)}, and the runtime here is {load_runtime().name}"
+            item.add_marker(pytest.mark.skip(reason=reason))
+
+
+def _forbid_skip(report):
+    if FAIL_ON_SKIP and report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"FAIL_ON_SKIP is set. {report.longrepr[2]}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return _forbid_skip((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    return _forbid_skip((yield))

@@ -1,0 +1,146 @@
+"""Runs a model on TFLite's reference kernels and through the delegate, on whichever runtime is installed.
+
+A model is a Network or the bytes of a .tflite file. Options are those of load_delegate.
+"""
+
+import numpy as np
+
+import tercel
+from tercel.tools.runtime import load_runtime
+
+RUNTIME = load_runtime()
+Interpreter = RUNTIME.Interpreter
+OpResolverType = RUNTIME.OpResolverType
+load_delegate = RUNTIME.load_delegate
+
+# The largest error allowed in a float operator, as a fraction of its largest output.
+TOLERANCE = 1e-5
+WINOGRAD_TOLERANCE = 1e-4
+
+_LARGEST = np.finfo(np.float32).max
+
+
+def noise(shape, seed=0, dtype="float32"):
+    """Normal values for a float type, the whole range for any other."""
+    generator = np.random.default_rng([seed, *shape])
+    if np.dtype(dtype).kind == "f":
+        return np.asarray(generator.standard_normal(shape), dtype)
+    low, high = (0, 1) if np.dtype(dtype).kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return generator.integers(low, high, shape, dtype, endpoint=True)
+
+
+def seeded_inputs(interpreter, seed=0):
+    return [
+        noise(tuple(detail["shape"]), 1000 * (seed + 1) + position, detail["dtype"])
+        for position, detail in enumerate(interpreter.get_input_details())
+    ]
+
+
+def single_operator(op, *operands, **attrs):
+    """A Network of one operator. A tuple is the shape of a model input; any other operand is constant or None."""
+    network = tercel.Network()
+    inputs = [network.input(operand) if isinstance(operand, tuple) else operand for operand in operands]
+    network.output(network.op(op, *inputs, **attrs))
+    return network
+
+
+def _content(model):
+    return model if isinstance(model, bytes) else model.to_bytes()
+
+
+def reference(model):
+    """An interpreter on the reference kernels."""
+    return Interpreter(model_content=_content(model), experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+
+
+def delegated(model, options=None, **arguments):
+    """An interpreter with the delegate. The reference kernels run the rest, so every DELEGATE node is ours."""
+    arguments.setdefault("experimental_op_resolver_type", OpResolverType.BUILTIN_REF)
+    delegate = load_delegate(tercel.library_path(), options or {})
+    return Interpreter(model_content=_content(model), experimental_delegates=[delegate], **arguments)
+
+
+def run(interpreter, inputs):
+    """The outputs for these inputs. The interpreter is resized to fit them."""
+    details = interpreter.get_input_details()
+    for detail, array in zip(details, inputs, strict=True):
+        if tuple(detail["shape"]) != array.shape:
+            interpreter.resize_tensor_input(detail["index"], array.shape)
+    interpreter.allocate_tensors()
+    for detail, array in zip(details, inputs, strict=True):
+        if array.size:
+            interpreter.set_tensor(detail["index"], array)
+    interpreter.invoke()
+    # Some runtimes refuse to hand out an empty tensor.
+    return [
+        np.array(interpreter.get_tensor(detail["index"]))
+        if all(detail["shape"])
+        else np.zeros(detail["shape"], detail["dtype"])
+        for detail in interpreter.get_output_details()
+    ]
+
+
+def unclaimed(interpreter):
+    """The names, in model order, of the operators that the outputs need and that TFLite still runs itself."""
+    # DELEGATE nodes are listed after the nodes that they replace, and so take their place here.
+    producers = {tensor: node for node in interpreter._get_ops_details() for tensor in node["outputs"]}
+    needed = {}
+    tensors = [detail["index"] for detail in interpreter.get_output_details()]
+    while tensors:
+        node = producers.get(tensors.pop())
+        if node is not None and node["index"] not in needed:
+            needed[node["index"]] = node["op_name"]
+            tensors.extend(node["inputs"])
+    return [name for _, name in sorted(needed.items()) if name != "DELEGATE"]
+
+
+def assert_claimed(interpreter):
+    left = unclaimed(interpreter)
+    assert not left, f"the delegate declined {', '.join(left)}"
+
+
+def assert_close(actual, expected, tolerance=TOLERANCE):
+    """Floats agree within the tolerance, with NaN and infinity in the same places. Other types are equal."""
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype), (
+        f"got {actual.dtype}{list(actual.shape)}, expected {expected.dtype}{list(expected.shape)}"
+    )
+    if expected.dtype.kind != "f":
+        np.testing.assert_array_equal(actual, expected)
+        return
+    # Some reference kernels clamp infinity to the largest float and others do not, so the two count as one.
+    actual, expected = (np.clip(array.astype(np.float64), -_LARGEST, _LARGEST) for array in (actual, expected))
+    magnitudes = np.abs(expected)
+    scale = magnitudes.max(initial=0, where=magnitudes < _LARGEST)
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * scale)
+
+
+def assert_same_bits(actual, expected):
+    """Two lists of outputs are identical."""
+    for left, right in zip(actual, expected, strict=True):
+        np.testing.assert_array_equal(left, right)
+        assert left.tobytes() == right.tobytes(), "the values are equal, but their types or bits are not"
+
+
+def _tolerance(interpreter, options):
+    convolves = any(node["op_name"] == "CONV_2D" for node in interpreter._get_ops_details())
+    direct = options.get("winograd") == "off" or options.get("backends") == "CpuRef"
+    return WINOGRAD_TOLERANCE if convolves and not direct else TOLERANCE
+
+
+def check(model, options=None, inputs=None, *, tolerance=None, declined=()):
+    """Asserts that the delegate claims all but the `declined` operators and agrees with the reference kernels.
+
+    The inputs are seeded noise unless given. Returns the delegate's outputs.
+    """
+    content = _content(model)
+    oracle = reference(content)
+    inputs = seeded_inputs(oracle) if inputs is None else inputs
+    expected = run(oracle, inputs)
+    interpreter = delegated(content, options)
+    left = unclaimed(interpreter)
+    assert left == list(declined), f"the delegate declined {left}, and should have declined {list(declined)}"
+    outputs = run(interpreter, inputs)
+    tolerance = _tolerance(oracle, options or {}) if tolerance is None else tolerance
+    for actual, wanted in zip(outputs, expected, strict=True):
+        assert_close(actual, wanted, tolerance)
+    return outputs
