@@ -6,6 +6,7 @@
 
 #include "runtime/pages.h"
 #include "runtime/plan.h"
+#include "runtime/pool_lease.h"
 
 namespace tercel {
 
@@ -26,8 +27,10 @@ class Executor {
                   double* step_seconds = nullptr);
 
  private:
+  PoolUser pool_user_;
   int threads_ = 1;
   size_t scratch_stride_ = 0;
+  size_t arena_bytes_ = 0;
   Pages memory_;  // each thread's scratch, then the arena
   std::vector<char*> slots_;
 };

@@ -5,7 +5,8 @@
 //   for each step: instruction set, kernel, tasks, argument words, then those words
 //   the table words
 //
-// Arguments point at memory through slots: null, the arena, the tables, then inputs, outputs and weight blocks.
+// Arguments point at memory through slots: null, the arena, the tables, then inputs, outputs and weight
+// blocks.
 #pragma once
 
 #include <cstddef>

@@ -2,25 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from tercel.graph.ir import Tensor
 
 
-@dataclass(frozen=True, slots=True)
-class Stage:
-    """One step of an epilogue.
-
-    kind     operand                              numbers
-    clamp                                         low, high
-    add      a tensor of the output's shape, or
-             one with fewer channels
-    slope    a constant, one for each channel
-    other    (a function, such as "gelu")
-    """
+class Stage(NamedTuple):
+    """One step of an epilogue: a function of the value so far, such as "gelu", "clamp" or "add"."""
 
     kind: str
-    operand: Tensor | None = None
-    numbers: tuple[float, ...] = ()
+    operand: Tensor | None = None  # the second argument of a binary function
+    numbers: tuple[float, ...] = ()  # such as a clamp's bounds

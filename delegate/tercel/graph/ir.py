@@ -46,6 +46,8 @@ class Tensor:
     is_variable: bool = False
     # Set when the storage is of a kind that no backend reads, such as "blockwise quantization" or "sparse".
     encoding: str = ""
+    # Set when the tensor is stored as some of another's channels: that tensor, and the first of them.
+    within: tuple[Tensor, int] | None = None
 
     @property
     def size(self) -> int:
@@ -54,6 +56,15 @@ class Tensor:
     @property
     def size_bytes(self) -> int:
         return self.size * np.dtype(self.dtype).itemsize
+
+    @property
+    def channels(self) -> int:
+        return self.shape[-1] if self.shape else 1
+
+    @property
+    def pixel_stride(self) -> int:
+        """The distance, in elements, between two rows of channels."""
+        return self.within[0].pixel_stride if self.within else self.channels
 
     @property
     def value(self) -> Array:

@@ -1,0 +1,159 @@
+"""Collects steps and writes them as the words that native/runtime/plan.h describes."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tercel.graph.constant import Array, Constant
+from tercel.graph.ir import Graph, Node, Tensor
+from tercel.plan.memory import ARENA_SLOT, FIRST_INPUT_SLOT, NULL, TABLE_SLOT, Buffer, Ref, place_in_arena
+from tercel.plan.plan import Plan, StepRecord
+from tercel.plan.weights import PackedWeights, WeightStore
+
+PLAN_VERSION = 1
+Word = int | Ref
+
+
+class KernelId(NamedTuple):
+    isa: int
+    number: int
+    name: str
+
+
+_CALLBACK = KernelId(-1, 0, "numpy")
+_COPY = KernelId(-1, 1, "copy")
+
+
+def _array_at(slots_address: int, ref: Ref, tensor: Tensor) -> Array:
+    if tensor.size == 0:
+        return np.empty(tensor.shape, tensor.dtype)
+    base = ctypes.cast(slots_address, ctypes.POINTER(ctypes.c_size_t))[ref.buffer.slot]
+    memory = (ctypes.c_char * tensor.size_bytes).from_address(base + ref.buffer.offset + ref.offset)
+    return np.frombuffer(memory, tensor.dtype).reshape(tensor.shape)
+
+
+class PlanBuilder:
+    """A buffer lives from the first step that refers to it until the last."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._refs = {
+            tensor: Ref(Buffer(tensor.size_bytes, FIRST_INPUT_SLOT + position))
+            for position, tensor in enumerate(graph.inputs)
+        }
+        self._first_weight_slot = FIRST_INPUT_SLOT + len(graph.inputs) + len(graph.outputs)
+        self._store = WeightStore()
+        self._weights: dict[str, tuple[PackedWeights, Ref]] = {}
+        self._buffers: list[Buffer] = []
+        self._step_words: list[Word] = []
+        self._table_words: list[Word] = []
+        self._tables = Buffer(0, TABLE_SLOT)
+        self._records: list[StepRecord] = []
+        self._callbacks: list[Callable[[int], None]] = []
+        self._removed: dict[int, str] = {}
+        self._scratch_bytes = 0
+
+    def ref(self, tensor: Tensor | None) -> Ref:
+        """Where the tensor starts."""
+        if tensor is None:
+            return NULL
+        if tensor not in self._refs:
+            if tensor.constant is not None:
+                self._refs[tensor] = self.weights(tensor.constant)
+            elif tensor.within is not None:
+                whole, first_channel = tensor.within
+                self._refs[tensor] = self.ref(whole).shifted(first_channel * np.dtype(tensor.dtype).itemsize)
+            else:
+                self._refs[tensor] = self.temporary(tensor.size_bytes)
+        return self._refs[tensor]
+
+    def temporary(self, size_bytes: int) -> Ref:
+        self._buffers.append(Buffer(size_bytes))
+        return Ref(self._buffers[-1])
+
+    def weights(self, constant: Constant) -> Ref:
+        if constant.key not in self._weights:
+            packed = self._store.pack(constant)
+            buffer = Buffer(packed.memory.size, self._first_weight_slot + len(self._weights))
+            self._weights[constant.key] = packed, Ref(buffer)
+        return self._weights[constant.key][1]
+
+    def table(self, words: Sequence[Word]) -> Ref:
+        """Words for the next step to point at."""
+        self._keep_alive(words)
+        start = Ref(self._tables, 8 * len(self._table_words))
+        self._table_words += words
+        return start
+
+    def add_view(self, node: Node, source: Tensor, offset_bytes: int = 0) -> None:
+        """Makes the node's output another name for the source's bytes."""
+        self._refs[node.output] = self.ref(source).shifted(offset_bytes)
+        self.skip(node, "a view, with no copy")
+
+    def skip(self, node: Node, why: str) -> None:
+        self._removed.update(dict.fromkeys(node.sources, why))
+
+    def add_step(
+        self, node: Node, kernel: KernelId, tasks: int, args: Sequence[Word], scratch_bytes: int = 0, remark: str = ""
+    ) -> None:
+        self._keep_alive(args)
+        self._step_words += (kernel.isa, kernel.number, tasks, len(args), *args)
+        self._scratch_bytes = max(self._scratch_bytes, scratch_bytes)
+        self._records.append(StepRecord(node.backend, kernel.name, remark, tuple(sorted(node.sources))))
+
+    def add_callback(self, node: Node, function: Callable[[list[Array | None]], list[Array]]) -> None:
+        """Adds a step that computes the node's outputs from its inputs in Python."""
+        inputs = [(self.ref(tensor), tensor) for tensor in node.inputs]
+        outputs = [(self.ref(tensor), tensor) for tensor in node.outputs]
+
+        def callback(slots: int) -> None:
+            results = function([tensor and _array_at(slots, ref, tensor) for ref, tensor in inputs])
+            for (ref, tensor), result in zip(outputs, results, strict=True):
+                _array_at(slots, ref, tensor)[...] = result
+
+        self._keep_alive([ref for ref, _ in inputs + outputs])
+        self.add_step(node, _CALLBACK, 1, [len(self._callbacks)])
+        self._callbacks.append(callback)
+
+    def finish(self, removed: dict[int, str]) -> Plan:
+        graph = self._graph
+        for position, tensor in enumerate(graph.outputs):
+            self._bind_output(tensor, FIRST_INPUT_SLOT + len(graph.inputs) + position)
+        arena_bytes = place_in_arena(b for b in self._buffers if b.slot == ARENA_SLOT and b.first_step >= 0)
+        weights = [packed for packed, _ in self._weights.values()]
+        words: list[Word] = [PLAN_VERSION, arena_bytes, self._scratch_bytes, len(graph.inputs), len(graph.outputs)]
+        words += [len(weights), len(self._records), len(self._table_words), *(packed.address for packed in weights)]
+        words += self._step_words + self._table_words
+        in_steps = {source for record in self._records for source in record.sources}
+        return Plan(
+            words=np.array([word.word() if isinstance(word, Ref) else word for word in words], np.int64),
+            output_shapes=[tensor.shape for tensor in graph.outputs],
+            steps=self._records,
+            removed={source: why for source, why in (removed | self._removed).items() if source not in in_steps},
+            weights=list(weights),
+            callbacks=self._callbacks,
+            arena_bytes=arena_bytes,
+        )
+
+    def _keep_alive(self, words: Sequence[Word]) -> None:
+        step = len(self._records)
+        for word in words:
+            if type(word) is Ref and word.buffer.slot == ARENA_SLOT:
+                word.buffer.last_step = step
+                if word.buffer.first_step < 0:
+                    word.buffer.first_step = step
+
+    def _bind_output(self, tensor: Tensor, slot: int) -> None:
+        """Has the producer write straight into TFLite's buffer where it can, and copies otherwise."""
+        if tensor.size == 0:
+            return
+        ref = self.ref(tensor)
+        if ref.buffer.slot == ARENA_SLOT and ref.buffer.size_bytes == tensor.size_bytes:
+            ref.buffer.slot = slot
+        else:
+            target = Ref(Buffer(tensor.size_bytes, slot))
+            self.add_step(Node("COPY", [], []), _COPY, 1, [ref, target, tensor.size_bytes], remark="to an output")

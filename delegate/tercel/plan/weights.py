@@ -1,0 +1,65 @@
+"""Packed weights, shared by every plan in the process that uses them."""
+
+from __future__ import annotations
+
+import contextlib
+import mmap
+import weakref
+from dataclasses import dataclass
+
+import numpy as np
+
+from tercel.graph.constant import Array, Constant
+from tercel.plan.memory import ALIGNMENT, round_up
+
+_HUGE_PAGE_BYTES = 2 << 20
+_SLAB_BYTES = 16 << 20
+# A model with fewer weights than this is not worth a huge page.
+_SMALL_BYTES = 256 << 10
+
+
+@dataclass(eq=False)
+class PackedWeights:
+    memory: Array  # uint8
+    address: int
+
+
+_cache: weakref.WeakValueDictionary[str, PackedWeights] = weakref.WeakValueDictionary()
+
+
+def _aligned(memory: Array, alignment: int) -> Array:
+    return memory[-memory.ctypes.data % alignment :]
+
+
+def _new_slab(size_bytes: int) -> Array:
+    mapping = mmap.mmap(-1, size_bytes + _HUGE_PAGE_BYTES, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    with contextlib.suppress(AttributeError, OSError):
+        mapping.madvise(mmap.MADV_HUGEPAGE)
+    return _aligned(np.frombuffer(mapping, np.uint8), _HUGE_PAGE_BYTES)
+
+
+class WeightStore:
+    """Lays one plan's new weights end to end on huge pages, in the order in which they will be read."""
+
+    def __init__(self) -> None:
+        self._free: Array = np.empty(0, np.uint8)
+        self._stored_bytes = 0
+
+    def pack(self, constant: Constant) -> PackedWeights:
+        """The constant's bytes in C order, computed only if no live plan has them."""
+        packed = _cache.get(constant.key)
+        if packed is None:
+            value = constant.read()
+            memory = self._allocate(value.nbytes)
+            memory.view(value.dtype).reshape(value.shape)[...] = value
+            packed = _cache[constant.key] = PackedWeights(memory, memory.ctypes.data)
+        return packed
+
+    def _allocate(self, size_bytes: int) -> Array:
+        self._stored_bytes += size_bytes
+        if self._stored_bytes < _SMALL_BYTES:
+            return _aligned(np.empty(size_bytes + ALIGNMENT, np.uint8), ALIGNMENT)[:size_bytes]
+        if size_bytes > self._free.size:
+            self._free = _new_slab(max(size_bytes, _SLAB_BYTES))
+        memory, self._free = self._free[:size_bytes], self._free[round_up(size_bytes, ALIGNMENT) :]
+        return memory

@@ -1,0 +1,54 @@
+#include "runtime/executor.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "runtime/float_mode.h"
+
+namespace tercel {
+
+void Executor::Reserve(const Plan& plan, int threads) {
+  threads = std::max(threads, 1);
+  const size_t scratch_stride = std::max(scratch_stride_, (plan.scratch_bytes() + 63) & ~size_t{63});
+  const size_t arena_bytes = std::max(arena_bytes_, plan.arena_bytes());
+  memory_.Grow(scratch_stride * threads + arena_bytes);
+  threads_ = threads;
+  scratch_stride_ = scratch_stride;
+  arena_bytes_ = arena_bytes;
+  const size_t slots = Plan::kFirstInputSlot + plan.input_count() + plan.output_count() + plan.weight_count();
+  slots_.resize(std::max(slots_.size(), slots));
+}
+
+const char* Executor::Run(const Plan& plan, void* const* buffers, Callback callback, double* step_seconds) {
+  slots_[Plan::kArenaSlot] = memory_.data() + scratch_stride_ * threads_;
+  slots_[Plan::kTableSlot] = reinterpret_cast<char*>(const_cast<int64_t*>(plan.tables()));
+  char** slot = slots_.data() + Plan::kFirstInputSlot;
+  for (size_t i = 0; i < plan.input_count() + plan.output_count(); ++i)
+    *slot++ = static_cast<char*>(buffers[i]);
+  for (size_t i = 0; i < plan.weight_count(); ++i)
+    *slot++ = reinterpret_cast<char*>(plan.weight_addresses()[i]);
+
+  using Clock = std::chrono::steady_clock;
+  const PoolLease lease(plan.has_parallel_steps() ? threads_ : 1);
+  const FloatMode mode;
+  const char* failure = nullptr;
+  Task task{slots_.data(), memory_.data(), 0, &failure};
+  for (const Step& step : plan.steps()) {
+    const auto start = step_seconds ? Clock::now() : Clock::time_point{};
+    if (!step.kernel) {
+      mode.Leave();
+      failure = callback.function ? callback.function(callback.user, step.args[0], slots_.data())
+                                  : "the plan has a step that needs Python";
+      mode.Enter();
+    } else if (lease.pool() && step.tasks > 1) {
+      lease.pool()->Run(step, task, scratch_stride_);
+    } else {
+      for (task.index = 0; task.index < step.tasks; ++task.index) step.kernel(step.args, task);
+    }
+    if (step_seconds) *step_seconds++ = std::chrono::duration<double>(Clock::now() - start).count();
+    if (failure) break;
+  }
+  return failure;
+}
+
+}  // namespace tercel

@@ -1,0 +1,20 @@
+// The instruction sets that the library was built for, and their kernels.
+#pragma once
+
+#include <vector>
+
+#include "kernels/kernel.h"
+
+namespace tercel {
+
+struct InstructionSet {
+  const char* name;
+  int lanes;  // 32-bit values in a vector
+  bool usable;
+  std::vector<const Kernel*> kernels;
+};
+
+// The best comes first. A plan names an instruction set and a kernel by their positions here.
+const std::vector<InstructionSet>& InstructionSets();
+
+}  // namespace tercel

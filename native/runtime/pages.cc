@@ -1,0 +1,41 @@
+#include "runtime/pages.h"
+
+#include <sys/mman.h>
+
+#include <cstdint>
+#include <stdexcept>
+#include <string>
+
+namespace tercel {
+namespace {
+constexpr size_t kHugePageBytes = size_t{2} << 20;
+
+size_t RoundUpToHugePage(size_t value) { return (value + kHugePageBytes - 1) & ~(kHugePageBytes - 1); }
+}  // namespace
+
+Pages::~Pages() {
+  if (mapping_) munmap(mapping_, mapped_bytes_);
+}
+
+void Pages::Grow(size_t size_bytes) {
+  if (size_bytes <= size_bytes_) return;
+  // Huge pages also spread evenly over the sets of a physically indexed L2.
+  const bool huge = size_bytes >= kHugePageBytes / 8;
+  if (huge) size_bytes = RoundUpToHugePage(size_bytes);
+  const size_t mapped_bytes = size_bytes + (huge ? kHugePageBytes : 0);
+  void* mapping = mmap(nullptr, mapped_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapping == MAP_FAILED) {
+    throw std::runtime_error("not enough memory for " + std::to_string(size_bytes >> 20) + " MiB of tensors");
+  }
+  if (mapping_) munmap(mapping_, mapped_bytes_);
+  mapping_ = mapping;
+  mapped_bytes_ = mapped_bytes;
+  size_bytes_ = size_bytes;
+  const auto address = reinterpret_cast<uintptr_t>(mapping);
+  data_ = reinterpret_cast<char*>(huge ? RoundUpToHugePage(address) : address);
+#ifdef MADV_HUGEPAGE
+  if (huge) madvise(data_, size_bytes, MADV_HUGEPAGE);
+#endif
+}
+
+}  // namespace tercel
