@@ -1,0 +1,1 @@
+"""Named rewrites of the graph. Each backend chooses those that it runs."""
