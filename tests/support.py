@@ -17,6 +17,10 @@ load_delegate = RUNTIME.load_delegate
 TOLERANCE = 1e-5
 WINOGRAD_TOLERANCE = 1e-4
 
+FUSED_ACTIVATIONS = ("NONE", "RELU", "RELU_N1_TO_1", "RELU6")
+# On both sides of each vector width, and of the tiles made of several vectors.
+CHANNEL_COUNTS = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 24, 31, 32, 33, 48, 63, 64, 65, 100, 129)
+
 _LARGEST = np.finfo(np.float32).max
 
 
@@ -144,3 +148,13 @@ def check(model, options=None, inputs=None, *, tolerance=None, declined=()):
     for actual, wanted in zip(outputs, expected, strict=True):
         assert_close(actual, wanted, tolerance)
     return outputs
+
+
+def check_thread_counts(model, options):
+    """Asserts that the model is right, with the same bits on every run and with any number of threads."""
+    content = _content(model)
+    expected = check(content, {**options, "number-of-threads": 1})
+    for threads in (2, 3, 7):
+        interpreter = delegated(content, {**options, "number-of-threads": threads})
+        for _ in range(2):
+            assert_same_bits(run(interpreter, seeded_inputs(interpreter)), expected)

@@ -23,6 +23,9 @@ CLAMPING_ACTIVATION = attribute_in(f"a fused activation among {', '.join(CLAMPS)
 NO_ACTIVATION = attribute_in("no fused activation", FUSED_ACTIVATION.name, "NONE")
 KNOWN_PADDING = attribute_in("SAME or VALID padding", "padding", "SAME", "VALID")
 PLAIN_WEIGHTS = attribute_in("weights in the default format", "weights_format", "DEFAULT")
+SOME_WEIGHTS = Condition(
+    "weights that are not empty", lambda node: not node.input(1).constant or node.input(1).size > 0
+)
 CONSTANT_WEIGHTS = constant_inputs("constant weights and bias", 1, 2)
 
 
@@ -40,7 +43,7 @@ def common_conditions(op: str) -> tuple[Condition, ...]:
     if "padding" in attributes:
         conditions.append(KNOWN_PADDING)
     if "weights_format" in attributes:
-        conditions.append(PLAIN_WEIGHTS)
+        conditions += [PLAIN_WEIGHTS, SOME_WEIGHTS]
     return tuple(conditions)
 
 

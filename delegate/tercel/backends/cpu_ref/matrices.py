@@ -18,7 +18,8 @@ def _fully_connected(node: Node, x: Array, weights: Array, bias: Array | None = 
     units, depth = weights.shape
     rows = node.output.size // units
     matrix = x.ravel()[: rows * depth].reshape(rows, depth)
-    return add_bias(matrix.astype(np.float64) @ weights.T, bias)
+    # With nothing to sum, TFLite leaves out the bias too.
+    return add_bias(matrix.astype(np.float64) @ weights.T, bias if depth else None)
 
 
 def _batch_matmul(node: Node, left: Array, right: Array) -> Array:

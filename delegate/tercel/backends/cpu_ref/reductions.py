@@ -12,8 +12,7 @@ from tercel.graph.ops.reductions import reduced_axes
 
 
 def _mean(node: Node, x: Array, _axes: Array) -> Array:
-    count = max(x.size // node.output.size, 1)  # TFLite's mean of nothing is zero
-    return x.sum(reduced_axes(node), np.float64) / count
+    return x.sum(reduced_axes(node), np.float64) / (x.size // node.output.size)
 
 
 def _softmax(node: Node, x: Array) -> Array:

@@ -1,0 +1,102 @@
+"""CONV_2D under each value of the option winograd."""
+
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from layers import convolution
+from support import (
+    CHANNEL_COUNTS,
+    FUSED_ACTIVATIONS,
+    WINOGRAD_TOLERANCE,
+    assert_close,
+    check,
+    delegated,
+    noise,
+    reference,
+    run,
+)
+
+SIZES = [(3, 3), (1, 3), (3, 1)]
+PADDINGS = ["SAME", "VALID"]
+
+
+@pytest.fixture(params=["f2", "f4"])
+def winograd(request, cpu_acc):
+    return {**cpu_acc, "winograd": request.param}
+
+
+def test_each_value_runs_its_own_algorithm(cpu_acc):
+    """Each algorithm rounds in its own way, so equal bits would mean that the option did nothing."""
+    model = convolution((1, 16, 16, 32), 32)
+    results = {check(model, {**cpu_acc, "winograd": value})[0].tobytes() for value in ("off", "f2", "f4")}
+    assert len(results) == 3
+
+
+@pytest.mark.parametrize("padding", PADDINGS)
+@pytest.mark.parametrize("size", SIZES, ids=str)
+def test_partial_tiles(winograd, size, padding):
+    smallest = 3 if padding == "VALID" else 1
+    for extra in range(9):
+        check(convolution((2, smallest + extra, smallest + extra * 2 % 9, 16), 24, size, padding=padding), winograd)
+
+
+def test_channel_counts(winograd):
+    for channels in CHANNEL_COUNTS:
+        check(convolution((1, 6, 9, channels), 16), winograd)
+        check(convolution((1, 6, 9, 16), channels), winograd)
+
+
+@pytest.mark.parametrize("activation", FUSED_ACTIVATIONS)
+def test_activations(winograd, activation):
+    check(convolution((1, 9, 10, 20), 36, activation=activation), winograd)
+
+
+@pytest.mark.parametrize(
+    ("shape", "filters"), [((1, 57, 54, 32), 24), ((1, 7, 7, 300), 130), ((5, 14, 14, 32), 32)], ids=str
+)
+def test_layers_larger_than_a_cache_block(winograd, shape, filters):
+    check(convolution(shape, filters), winograd)
+
+
+@pytest.mark.parametrize(
+    "attrs",
+    [{"stride": (2, 2)}, {"stride": (1, 2)}, {"dilation": (2, 2)}, {"groups": 2}, {"size": (5, 5)}, {"size": (1, 1)}],
+    ids=str,
+)
+def test_the_option_is_harmless_on_other_layers(winograd, attrs):
+    check(convolution((1, 11, 12, 16), 16, **attrs), winograd)
+
+
+def test_resizing_across_the_cost_model(cpu_acc):
+    model = convolution((1, 4, 4, 48), 48).to_bytes()
+    check(model, cpu_acc)
+    interpreter = delegated(model, cpu_acc)
+    for side in (1, 4, 7, 28, 4):
+        inputs = [noise((1, side, side, 48))]
+        assert_close(run(interpreter, inputs)[0], run(reference(model), inputs)[0], WINOGRAD_TOLERANCE)
+
+
+def test_nan_spreads_no_further_than_a_tile(winograd):
+    model, image = convolution((2, 20, 20, 16), 16), noise((2, 20, 20, 16))
+    image[0, 9, 9, 3] = np.nan
+    (expected,) = run(reference(model), [image])
+    (actual,) = run(delegated(model, winograd), [image])
+    assert np.isnan(actual[np.isnan(expected)]).all()
+    near = (0, *[slice(9 - 4, 9 + 5)] * 2)
+    actual[near] = expected[near] = 0
+    assert_close(actual, expected, WINOGRAD_TOLERANCE)
+
+
+@given(
+    shape=st.tuples(st.integers(1, 3), st.integers(3, 24), st.integers(3, 24), st.integers(1, 70)),
+    filters=st.integers(1, 70),
+    window=st.sampled_from(list(itertools.product(SIZES, PADDINGS, FUSED_ACTIVATIONS))),
+    algorithm=st.sampled_from(["auto", "f2", "f4"]),
+)
+def test_any_layer(cpu_acc, shape, filters, window, algorithm):
+    size, padding, activation = window
+    check(convolution(shape, filters, size, padding=padding, activation=activation), {**cpu_acc, "winograd": algorithm})
