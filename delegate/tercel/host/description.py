@@ -1,0 +1,133 @@
+"""Turns the plugin's description of a subgraph (native/plugin/describe.cc) into tensors and nodes."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from tercel.graph.constant import Array, Constant
+from tercel.graph.ir import Node, Quantization, Tensor
+from tercel.graph.ops import OPERATORS
+from tercel.host.names import BUILTIN_OPERATORS, NUMPY_TYPES, TENSOR_TYPES, name_of
+from tercel.host.sparse import Level, Sparsity
+
+Record = dict[str, Any]
+
+_BLOCKWISE = 2
+
+
+@dataclass
+class Subgraph:
+    """It reads TFLite's memory when a constant is read, so no constant may be read once the interpreter is gone."""
+
+    nodes: dict[int, Node]  # by their index, in the order of execution
+    tensors: dict[int, Tensor]
+    outputs: frozenset[int]
+    sparsity: dict[int, Sparsity]  # for each sparse constant; the tensor's value is only what is stored
+
+
+def decode(text: str) -> str:
+    """The plugin sends each byte of a C string as one character."""
+    return text.encode("latin-1").decode(errors="replace")
+
+
+def _view(address: int, count: int, dtype: str) -> Array:
+    if count == 0:
+        return np.empty(0, dtype)
+    interface = {"version": 3, "data": (address, True), "shape": (count,), "typestr": np.dtype(dtype).str}
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
+
+
+def _read_span(span: list[int], dtype: str) -> Array:
+    address, count = span
+    return _view(address, count, dtype)
+
+
+def _read_quantization(record: Record) -> Quantization | None:
+    scales = tuple(_read_span(record["scales"], "float32").tolist()) if "scales" in record else ()
+    if not scales:
+        return None
+    zero_points = tuple(_read_span(record["zero_points"], "int32").tolist()) or (0,)
+    # Newer runtimes keep a single zero point where all are the same.
+    return Quantization(scales, zero_points * len(scales) if len(zero_points) == 1 else zero_points, record["axis"])
+
+
+def _attach_constant(tensor: Tensor, data: list[int], content_digest: int) -> None:
+    address, size_bytes = data
+    dtype, shape = tensor.dtype, tensor.shape
+    if dtype not in NUMPY_TYPES:
+        dtype, shape = "uint8", (size_bytes,)
+    elif tensor.encoding:
+        shape = (size_bytes // np.dtype(dtype).itemsize,)
+    elif tensor.size_bytes > size_bytes:
+        tensor.encoding = "truncated"
+        return
+    key = f"{content_digest:x}{dtype}{shape}"
+    tensor.constant = Constant(key, lambda: _view(address, math.prod(shape), dtype).reshape(shape))
+
+
+def _read_tensor(record: Record, shape: list[int], content_digest: int) -> Tensor:
+    tensor = Tensor(
+        decode(record["name"]),
+        name_of(TENSOR_TYPES, record["type"]),
+        tuple(shape),
+        _read_quantization(record),
+        index=record["index"],
+        is_variable="is_variable" in record,
+    )
+    if "sparsity" in record:
+        tensor.encoding = "sparse"
+    elif "quantization_kind" in record:
+        tensor.encoding = "blockwise quantized" if record["quantization_kind"] == _BLOCKWISE else "specially quantized"
+    if "data" in record:
+        _attach_constant(tensor, record["data"], content_digest)
+    return tensor
+
+
+def _read_sparsity(record: Record) -> Sparsity:
+    levels = (
+        level["size"]
+        if "size" in level
+        else Level(_read_span(level["segments"], "int32"), _read_span(level["indices"], "int32"))
+        for level in record["levels"]
+    )
+    return Sparsity(tuple(record["order"]), tuple(record["block_map"]), tuple(levels))
+
+
+def _read_node(record: Record, tensors: dict[int, Tensor]) -> Node:
+    op = name_of(BUILTIN_OPERATORS, record["code"])
+    if op == "CUSTOM":
+        name = decode(record["custom_name"])
+        op = f"CUSTOM {name}" if name in BUILTIN_OPERATORS else name or op
+    node = Node(
+        op,
+        [tensors.get(index) for index in record["inputs"]],
+        [tensors[index] for index in record["outputs"] if index >= 0],
+        version=record.get("version", 1),
+        sources=[record["index"]],
+    )
+    if operator := OPERATORS.get(op):
+        params = record["params"] and ctypes.string_at(record["params"], operator.params_size_bytes(node.version))
+        node.attrs = operator.parse(node.version, params or b"")
+    if "custom_options" in record:
+        node.attrs["custom_options"] = _read_span(record["custom_options"], "uint8").tobytes()
+    return node
+
+
+def read_subgraph(description: Record) -> Subgraph:
+    records = description["tensors"]
+    tensors = {
+        record["index"]: _read_tensor(record, shape, content_digest)
+        for record, shape, content_digest in zip(records, description["shapes"], description["digests"], strict=True)
+    }
+    return Subgraph(
+        {record["index"]: _read_node(record, tensors) for record in description["nodes"]},
+        tensors,
+        frozenset(description["outputs"]),
+        {record["index"]: _read_sparsity(record["sparsity"]) for record in records if "sparsity" in record},
+    )

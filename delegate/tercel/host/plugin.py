@@ -1,0 +1,117 @@
+"""Answers the native plugin's requests. native/plugin/python.h describes the protocol."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tercel.backends.cpu_acc.kernels import instruction_sets
+from tercel.backends.registry import BACKENDS
+from tercel.errors import TercelError
+from tercel.host.claim import Claim
+from tercel.host.description import Record, decode, read_subgraph
+from tercel.host.log import announce, fall_back, printable
+from tercel.host.model import calling_model
+from tercel.host.partition import Partition
+from tercel.host.report import publish
+from tercel.options import Options, parse_options
+
+INTERFACE_VERSION = 1  # as in native/plugin/python.cc
+_DONE, _FAILED, _INTERRUPTED = range(3)
+
+_handles = itertools.count(1)
+_objects: dict[int, Any] = {}  # what the plugin holds a handle to
+_option_handles: dict[Options, int] = {}  # these are never released
+
+
+def _hold(value: object) -> int:
+    handle = next(_handles)
+    _objects[handle] = value
+    return handle
+
+
+def _counted(numbers: Sequence[int]) -> list[int]:
+    return [len(numbers), *numbers]
+
+
+def _explain(error: BaseException) -> str:
+    return str(error) if isinstance(error, TercelError) else f"{type(error).__name__}: {error}".removesuffix(": ")
+
+
+def _create(request: Record) -> list[int]:
+    given = {decode(key): decode(value) for key, value in request["settings"]}
+    options = parse_options(given, backends=BACKENDS, isas=instruction_sets())
+    if options not in _option_handles:
+        _option_handles[options] = _hold(options)
+    return [_option_handles[options], options.number_of_threads or 0]
+
+
+def _claim(request: Record) -> list[int]:
+    options = _objects[request["options"]]
+    model = calling_model(request["forget"])
+    try:
+        claim = Claim(read_subgraph(request), options)
+    except Exception as error:
+        # Nothing is claimed yet, so the script can still run as it would without the delegate.
+        fall_back(options, f"the model could not be examined ({_explain(error)})")
+        claim_handle, nodes = _hold(model), []
+    else:
+        publish(claim.report)
+        announce(claim, model)
+        claim_handle, nodes = _hold((claim, model)), claim.nodes
+    return [claim_handle, *_counted(nodes), id(model.owner) if model.owner else 0]
+
+
+def _unreadable(request: Record) -> list[int]:
+    reason = f"this version of TFLite lays out its structs in a way that tercel does not know ({request['what']})"
+    fall_back(_objects[request["options"]], reason)
+    return []
+
+
+def _partition(request: Record) -> list[int]:
+    claim, _ = _objects[request["handle"]]
+    partition = Partition(claim, request["nodes"], request["outputs"])
+    return [_hold(partition), *_counted(partition.inputs), *_counted(partition.outputs)]
+
+
+def _compile(request: Record) -> list[int]:
+    plan = _objects[request["handle"]].compile([tuple(shape) for shape in request["shapes"]])
+    shapes = [number for shape in plan.output_shapes for number in _counted(shape)]
+    if max(shapes) >= 2**31:
+        raise TercelError(f"an output is too large for TFLite: the shapes are {plan.output_shapes}")
+    return [_hold(plan), plan.words.ctypes.data, plan.words.size, *shapes]
+
+
+def _callback(request: Record) -> list[int]:
+    _objects[request["handle"]].callbacks[request["number"]](request["slots"])
+    return []
+
+
+def _release(request: Record) -> list[int]:
+    del _objects[request["handle"]]
+    return []
+
+
+_HANDLERS: dict[str, Callable[[Record], list[int]]] = {
+    "create": _create,
+    "claim": _claim,
+    "unreadable": _unreadable,
+    "partition": _partition,
+    "compile": _compile,
+    "callback": _callback,
+    "release": _release,
+}
+
+
+def dispatch(request: bytes) -> bytes:
+    try:
+        record = json.loads(request)
+        numbers = _HANDLERS[record["request"]](record)
+        return struct.pack(f"{1 + len(numbers)}q", _DONE, *numbers)
+    except BaseException as error:
+        # TFLite cuts long messages short, so only ASCII is sure to be valid text at the other end.
+        message = printable(_explain(error)).encode("ascii", "backslashreplace")
+        return struct.pack("q", _INTERRUPTED if isinstance(error, KeyboardInterrupt) else _FAILED) + message

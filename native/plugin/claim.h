@@ -1,0 +1,37 @@
+// The nodes that tercel takes in one subgraph, and everything compiled for them.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "plugin/partition.h"
+#include "plugin/python.h"
+#include "plugin/tflite_abi.h"
+#include "runtime/executor.h"
+
+namespace tercel {
+
+class Claim {
+ public:
+  // Asks Python, unless this subgraph was claimed with these options before: on a resize, some versions of
+  // TFLite free all kernels and apply each delegate again. Throws std::exception.
+  static std::shared_ptr<Claim> Of(tflite::Context* context, int64_t options);
+
+  // `reply` answers the request "claim".
+  explicit Claim(python::Reply& reply) : handle_(reply.Number()), nodes_(reply.List()) {}
+
+  const std::vector<int>& nodes() const { return nodes_; }
+  Partition& PartitionFor(const tflite::DelegateParams& params);
+  // The partitions run one after the other, so they share one arena.
+  Executor& executor() { return executor_; }
+
+ private:
+  python::Handle handle_;
+  std::vector<int> nodes_;
+  std::map<std::vector<int>, Partition> partitions_;  // by their nodes
+  Executor executor_;
+};
+
+}  // namespace tercel

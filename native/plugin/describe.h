@@ -1,0 +1,39 @@
+// Describes a TFLite subgraph for delegate/tercel/host/description.py.
+#pragma once
+
+#include <stdexcept>
+#include <vector>
+
+#include "plugin/json.h"
+#include "plugin/tflite_abi.h"
+
+namespace tercel {
+
+// TFLite's structs are not laid out as tflite_abi.h declares them.
+struct LayoutError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+class Description {
+ public:
+  // Throws LayoutError. Valid only during the delegate's Prepare.
+  explicit Description(tflite::Context* context);
+
+  // What stays the same for as long as the interpreter lives. Constants are named by their addresses.
+  void WriteStructure(Json& json) const;
+  // The rest: the present shapes, a digest of each constant, and the subgraph's outputs.
+  void WriteContents(Json& json) const;
+
+ private:
+  struct Operation {
+    int index;
+    const tflite::Node* node;
+    const tflite::Registration* registration;
+  };
+
+  tflite::Context* context_;
+  std::vector<Operation> operations_;
+  std::vector<int> tensors_;  // those that the operations use, in ascending order
+};
+
+}  // namespace tercel

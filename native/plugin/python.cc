@@ -1,0 +1,182 @@
+#include "plugin/python.h"
+
+#include <dlfcn.h>
+
+#include <atomic>
+#include <cstring>
+#include <stdexcept>
+#include <string>
+#include <type_traits>
+
+namespace tercel::python {
+namespace {
+
+// A script may give the library's path without importing tercel, which need not be on sys.path either.
+// Raise the version here and in plugin.py whenever a request or a reply changes.
+constexpr char kBootstrap[] = R"(
+import importlib.util, os, sys
+
+INTERFACE_VERSION = 1
+
+def import_package_beside(path):
+    source = os.path.join(os.path.dirname(os.path.realpath(path)), "__init__.py")
+    if "tercel" in sys.modules or not os.path.isfile(os.path.join(os.path.dirname(source), "host", "plugin.py")):
+        return
+    spec = importlib.util.spec_from_file_location("tercel", source)
+    package = sys.modules["tercel"] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(package)
+    except BaseException:
+        del sys.modules["tercel"]
+        raise
+
+def connect(request):
+    global dispatch
+    path = os.fsdecode(library)
+    try:
+        import_package_beside(path)
+        from tercel.host import plugin
+        if plugin.INTERFACE_VERSION != INTERFACE_VERSION:
+            raise ImportError(f"{plugin.__file__} is of another version")
+    except BaseException as error:
+        message = f"{path} cannot load the tercel package: {type(error).__name__}: {error}"
+        return (1).to_bytes(8, sys.byteorder) + message.encode("ascii", "backslashreplace")
+    dispatch = plugin.dispatch
+    return dispatch(request)
+
+dispatch = connect
+)";
+
+enum ReplyStatus : int64_t { kDone, kFailed, kInterrupted };
+constexpr int kFileInput = 257;  // Py_file_input
+
+struct Object;
+
+// Found at run time, so that one library serves every CPython version and loads in a program without any.
+struct Api {
+  bool is_complete = true;
+
+  template <class Function>
+  Function* Find(const char* name, const char* older_name = nullptr) {
+    void* address = dlsym(RTLD_DEFAULT, name);
+    if (!address && older_name) address = dlsym(RTLD_DEFAULT, older_name);
+    is_complete = is_complete && address;
+    return reinterpret_cast<Function*>(address);
+  }
+
+#define TERCEL_FIND(name, ...) std::add_pointer_t<__VA_ARGS__> name = Find<__VA_ARGS__>(#name)
+  TERCEL_FIND(Py_IsInitialized, int());
+  TERCEL_FIND(Py_DecRef, void(Object*));
+  TERCEL_FIND(PyGILState_Ensure, int());
+  TERCEL_FIND(PyGILState_Release, void(int));
+  TERCEL_FIND(PyErr_Fetch, void(Object**, Object**, Object**));
+  TERCEL_FIND(PyErr_Restore, void(Object*, Object*, Object*));
+  TERCEL_FIND(PyErr_SetInterrupt, void());
+  TERCEL_FIND(PyDict_New, Object*());
+  TERCEL_FIND(PyDict_GetItemString, Object*(Object*, const char*));
+  TERCEL_FIND(PyDict_SetItemString, int(Object*, const char*, Object*));
+  TERCEL_FIND(PyBytes_FromString, Object*(const char*));
+  TERCEL_FIND(PyBytes_AsStringAndSize, int(Object*, char**, ptrdiff_t*));
+  TERCEL_FIND(PyRun_StringFlags, Object*(const char*, int, Object*, Object*, void*));
+  TERCEL_FIND(PyObject_CallFunctionObjArgs, Object*(Object*, ...));
+#undef TERCEL_FIND
+  int (*Py_IsFinalizing)() = Find<int()>("Py_IsFinalizing", "_Py_IsFinalizing");
+};
+
+const Api& TheApi() {
+  static const Api api;
+  return api;
+}
+
+// The bootstrap's variables, or null if it could not run. Needs the GIL.
+Object* Bootstrap(const Api& api) {
+  // Not a static with an initializer: its guard would be a lock that is held while Python drops the GIL.
+  static std::atomic<Object*> shared{nullptr};
+  if (Object* ready = shared.load()) return ready;
+
+  Dl_info self{};
+  dladdr(kBootstrap, &self);
+  Object* variables = api.PyDict_New();
+  Object* path = api.PyBytes_FromString(self.dli_fname ? self.dli_fname : "");
+  Object* result = nullptr;
+  if (variables && path && api.PyDict_SetItemString(variables, "library", path) == 0) {
+    result = api.PyRun_StringFlags(kBootstrap, kFileInput, variables, variables, nullptr);
+  }
+  if (result) shared.store(variables);
+  api.Py_DecRef(result ? result : variables);
+  api.Py_DecRef(path);
+  return shared.load();
+}
+
+// The reply's bytes, padded with zeros; empty if Python gave none. Needs the GIL.
+std::vector<int64_t> Dispatch(const Api& api, const std::string& request) {
+  Object* variables = Bootstrap(api);
+  Object* argument = variables ? api.PyBytes_FromString(request.c_str()) : nullptr;
+  if (!argument) return {};
+  Object* function = api.PyDict_GetItemString(variables, "dispatch");
+  Object* reply = api.PyObject_CallFunctionObjArgs(function, argument, static_cast<Object*>(nullptr));
+  api.Py_DecRef(argument);
+
+  std::vector<int64_t> words;
+  char* bytes = nullptr;
+  ptrdiff_t size_bytes = 0;
+  if (reply && api.PyBytes_AsStringAndSize(reply, &bytes, &size_bytes) == 0) {
+    try {
+      words.resize(size_bytes / sizeof(int64_t) + 1);
+      std::memcpy(words.data(), bytes, size_bytes);
+    } catch (const std::bad_alloc&) {
+      // The caller must get to release the GIL, and treats an empty reply as a failure.
+    }
+  }
+  api.Py_DecRef(reply);
+  return words;
+}
+
+}  // namespace
+
+bool IsRunning() {
+  const Api& api = TheApi();
+  return api.is_complete && api.Py_IsInitialized() && !api.Py_IsFinalizing();
+}
+
+std::vector<int> Reply::List() {
+  std::vector<int> list(Number());
+  for (int& item : list) item = Number();
+  return list;
+}
+
+Json Request(const char* name) {
+  Json request;
+  request.Open('{').Key("request").Text(name);
+  return request;
+}
+
+Reply Call(Json request) {
+  if (!IsRunning()) throw std::runtime_error("Python is shutting down");
+  request.Close('}');
+  const Api& api = TheApi();
+  const int gil = api.PyGILState_Ensure();
+  // An interpreter may be destroyed while an exception of the script's is on its way up.
+  Object *type, *value, *traceback;
+  api.PyErr_Fetch(&type, &value, &traceback);
+  std::vector<int64_t> words = Dispatch(api, request.text());
+  api.PyErr_Restore(type, value, traceback);
+  // Ctrl-C is meant for the script, so it is raised there again.
+  if (!words.empty() && words[0] == kInterrupted) api.PyErr_SetInterrupt();
+  api.PyGILState_Release(gil);
+
+  if (words.empty()) throw std::runtime_error("the call to Python failed");
+  if (words[0] != kDone) throw std::runtime_error(reinterpret_cast<const char*>(words.data() + 1));
+  words.erase(words.begin());
+  return Reply(std::move(words));
+}
+
+Handle::~Handle() {
+  try {
+    Call(Request("release").Key("handle").Number(number_));
+  } catch (const std::exception&) {
+    // Python is shutting down, or out of memory. Either way the object can stay.
+  }
+}
+
+}  // namespace tercel::python
