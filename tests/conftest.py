@@ -27,6 +27,7 @@ settings.load_profile("quick")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "runtime(*names): the test needs one of these TensorFlow Lite runtimes")
+    config.addinivalue_line("filterwarnings", r"ignore:(?s).*tf\.lite\.Interpreter is deprecated")
     # The user's own delegate options must not reach the tests.
     for name in [name for name in os.environ if name.startswith("TERCEL_")]:
         del os.environ[name]

@@ -52,7 +52,8 @@ def test_broadcasts(backend, op, constant):
         check(single_operator(op, large, operand), backend)
 
 
-@pytest.mark.parametrize("op", ["ADD", "SUB", "MUL", "MAXIMUM"])
+@pytest.mark.runtime("ai-edge-litert", "tensorflow")  # the reference kernels of 2.14 abort
+@binary
 def test_five_dimensions_that_do_not_merge(backend, op):
     check(single_operator(op, (2, 1, 3, 1, 5), (1, 4, 1, 3, 1)), backend)
 

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 from tercel.backends.base import Backend
 from tercel.backends.conditions import row
 from tercel.backends.cpu_ref.definitions import evaluate
 from tercel.backends.support import Condition, LayerSupport
 from tercel.graph.ir import Node
-
-if TYPE_CHECKING:
-    from tercel.plan.builder import PlanBuilder
+from tercel.plan.builder import PlanBuilder
 
 _UNARY = ("GELU", "LEAKY_RELU", "LOGISTIC", "RELU", "RELU6", "RSQRT", "SOFTMAX", "SQUARE")
 _BINARY = ("ADD", "MAXIMUM", "MINIMUM", "MUL", "PRELU", "SQUARED_DIFFERENCE", "SUB")

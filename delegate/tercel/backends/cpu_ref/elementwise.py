@@ -18,6 +18,14 @@ def clamp(x: Array, activation: str) -> Array:
     return x if activation == "NONE" else np.clip(x, *activation_bounds(activation))
 
 
+def _maximum(node: Node, a: Array, b: Array) -> Array:
+    return np.where(a > b, a, b)  # as in TFLite, the second operand wins when either is NaN
+
+
+def _minimum(node: Node, a: Array, b: Array) -> Array:
+    return np.where(a < b, a, b)
+
+
 def _gelu(node: Node, x: Array) -> Array:
     x = x.astype(np.float64)
     if node.attrs["approximate"]:
@@ -40,9 +48,8 @@ DEFINITIONS: dict[str, Callable[..., Array]] = {
     "GELU": _gelu,
     "LEAKY_RELU": lambda node, x: np.where(x > 0, x, x * np.float32(node.attrs["alpha"])),
     "LOGISTIC": lambda node, x: 1 / (1 + np.exp(-x.astype(np.float64))),
-    # As in TFLite, the second operand wins when either is NaN.
-    "MAXIMUM": lambda node, a, b: np.where(a > b, a, b),
-    "MINIMUM": lambda node, a, b: np.where(a < b, a, b),
+    "MAXIMUM": _maximum,
+    "MINIMUM": _minimum,
     "MUL": lambda node, a, b: a * b,
     "PRELU": lambda node, x, slope: np.where(x >= 0, x, x * slope),
     "RELU": lambda node, x: clamp(x, "RELU"),

@@ -19,10 +19,26 @@ def _resize_nearest(node: Node, image: Array, _size: Array) -> Array:
     return image
 
 
+def _pad(node: Node, x: Array, _paddings: Array) -> Array:
+    return np.pad(x, paddings_of(node)) if x.ndim else x
+
+
+def _reshape(node: Node, x: Array, _shape: Array | None = None) -> Array:
+    return x.reshape(node.output.shape)
+
+
+def _transpose(node: Node, x: Array, _permutation: Array) -> Array:
+    return x.transpose(permutation_of(node))
+
+
+def _concatenation(node: Node, *parts: Array) -> Array:
+    return np.concatenate([np.atleast_1d(part) for part in parts], node.attrs["axis"])
+
+
 DEFINITIONS: dict[str, Callable[..., Array]] = {
-    "CONCATENATION": lambda node, *parts: np.concatenate([np.atleast_1d(part) for part in parts], node.attrs["axis"]),
-    "PAD": lambda node, x, _: np.pad(x, paddings_of(node)) if x.ndim else x,
-    "RESHAPE": lambda node, x, _=None: x.reshape(node.output.shape),
+    "CONCATENATION": _concatenation,
+    "PAD": _pad,
+    "RESHAPE": _reshape,
     "RESIZE_NEAREST_NEIGHBOR": _resize_nearest,
-    "TRANSPOSE": lambda node, x, _: x.transpose(permutation_of(node)),
+    "TRANSPOSE": _transpose,
 }
