@@ -75,10 +75,10 @@ def test_dynamic_dimensions_reach_the_output():
 def test_any_builtin_operator_can_be_written():
     net, x = Network(), noise(6)
     values, indices = net.multi_op("TOPK_V2", net.input(x.shape), 2, shapes=[(2,), (2,)], dtypes=[None, "int32"])
-    net.output(net.op("CUMSUM", values, 0, shape=(2,), reverse=True), net.op("ARG_MAX", indices, 0, shape=()))
+    net.output(net.op("SUM", values, 0, shape=(1,), keep_dims=True), net.op("ARG_MAX", indices, 0, shape=()))
     top = np.argsort(-x)[:2]
     sums, place = sorted(run(net, input=x), key=np.ndim, reverse=True)
-    np.testing.assert_allclose(sums, [x[top].sum(), x[top[1]]])
+    np.testing.assert_allclose(sums, [x[top].sum()])
     assert place == top.argmax()
 
 

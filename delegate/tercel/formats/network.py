@@ -46,7 +46,7 @@ class Network:
         array: ArrayLike,
         quantization: QuantizationLike = None,
         *,
-        dtype: DTypeLike = None,
+        dtype: DTypeLike | None = None,
         name: str | None = None,
     ) -> Tensor:
         """A copy of the array. Unless `dtype` is given, float64 becomes float32 and Python's integers become int32."""
@@ -83,7 +83,7 @@ class Network:
         /,
         *inputs: Operand,
         shape: Sequence[int] | None = None,
-        dtype: DTypeLike = None,
+        dtype: DTypeLike | None = None,
         quantization: QuantizationLike = None,
         name: str | None = None,
         version: int | None = None,
@@ -106,7 +106,7 @@ class Network:
         /,
         *inputs: Operand,
         shapes: Sequence[Sequence[int]] | None = None,
-        dtypes: Sequence[DTypeLike] | None = None,
+        dtypes: Sequence[DTypeLike | None] | None = None,
         quantizations: Sequence[QuantizationLike] | None = None,
         names: Sequence[str | None] | None = None,
         version: int | None = None,
@@ -178,7 +178,7 @@ class Network:
         self,
         node: Node,
         shapes: Sequence[Sequence[int]],
-        dtypes: Sequence[DTypeLike],
+        dtypes: Sequence[DTypeLike | None],
         quantizations: Sequence[QuantizationLike],
         names: Sequence[str | None],
     ) -> list[Tensor]:

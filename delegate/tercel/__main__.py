@@ -1,0 +1,5 @@
+import sys
+
+from tercel.cli import main
+
+sys.exit(main())

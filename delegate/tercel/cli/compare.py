@@ -1,0 +1,139 @@
+"""`tercel compare`."""
+
+import argparse
+import contextlib
+import statistics
+import sys
+from collections.abc import Iterator
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+from tercel.cli.output import counted, plain, print_json, say, show, table
+from tercel.cli.process import EXIT_BAD_INPUT, EXIT_DISAGREE, complain, note_activity, printable
+from tercel.errors import TercelError
+from tercel.formats.model import Model
+from tercel.tools import compare as tool
+from tercel.tools.agreement import OutputDifference
+from tercel.tools.demo import DEMOS
+from tercel.tools.runtime import load_runtime
+from tercel.tools.session import make_delegate
+
+
+def run(arguments: argparse.Namespace) -> int:
+    options = dict(arguments.option)
+    make_delegate(options)  # a bad option is reported once, not for each model
+    results, errors = [], []
+    for name in arguments.models or DEMOS:
+        try:
+            with _progress_bar(name) as progress:
+                progress("loading", 0.0)
+                result = tool.compare(
+                    name if arguments.models else Model(name, DEMOS[name]()),
+                    threads=arguments.threads,
+                    input_file=arguments.input,
+                    options=options,
+                    seconds=arguments.seconds,
+                    progress=progress,
+                )
+        except TercelError as error:
+            complain(str(error))
+            errors.append({"model": name, "error": str(error)})
+            continue
+        if not arguments.json:
+            if results:
+                say()
+            show_comparison(result)
+        results.append(result)
+
+    if arguments.json:
+        runtime = f"{load_runtime().name} {load_runtime().version}"
+        print_json({"runtime": runtime, "options": options, "models": results, "errors": errors})
+    elif len(results) > 1:
+        _show_summary(results)
+    if wrong := [result.model for result in results if not result.agrees]:
+        complain(f"the outputs disagree with stock TFLite's on {', '.join(wrong)}")
+        return EXIT_DISAGREE
+    return EXIT_BAD_INPUT if errors else 0
+
+
+@contextlib.contextmanager
+def _progress_bar(name: str) -> Iterator[tool.Progress]:
+    # No refresh thread: it would take a core from the model that is being timed.
+    bar = Progress(
+        BarColumn(20),
+        TaskProgressColumn(),
+        TextColumn("{task.description}", markup=False),
+        console=Console(file=sys.stderr),
+        auto_refresh=False,
+        transient=True,
+    )
+    task = bar.add_task("", total=1)
+
+    def advance(activity: str, done: float) -> None:
+        note_activity(f"{activity} ({name})")
+        bar.update(task, description=f"{printable(name)}: {activity}", completed=done, refresh=True)
+
+    with bar if bar.console.is_interactive else contextlib.nullcontext():
+        yield advance
+
+
+def show_comparison(result: tool.Comparison) -> None:
+    claimed = f"{result.claimed} of {counted(result.operators, 'operator')} claimed"
+    say(f"{result.model}: {claimed}, {counted(result.threads, 'thread')}", "bold")
+    times = table("", ">median ms", ">P95 ms", ">load ms", ">runs")
+    for side, timing in (("stock", result.stock), ("tercel", result.tercel)):
+        times.add_row(side, *map(_ms, (timing.median_ms, timing.p95_ms, timing.load_ms)), str(timing.runs))
+    show(times)
+    spread = f"{result.speedup_low:.2f}x to {result.speedup_high:.2f}x in half of {result.rounds} rounds"
+    verdict, style = _speed_verdict(result)
+    say(f"{verdict}: {result.speedup:.2f}x ({spread}).", style)
+    if result.claimed < result.operators:
+        say(f"TFLite runs the other {result.operators - result.claimed}; `tercel explain` says why.")
+    say(*(("The outputs agree.", "green") if result.agrees else ("The outputs DISAGREE.", "bold red")))
+    for output in result.outputs:
+        say(f"  {output.name}: {_difference(output)}", "" if output.agrees else "red")
+
+
+def _speed_verdict(result: tool.Comparison) -> tuple[str, str]:
+    if not result.claimed:
+        return "tercel ran none of it", "yellow"
+    if result.speedup_low > 1:
+        return "tercel is faster", "green"
+    if result.speedup_high < 1:
+        return "tercel is SLOWER", "red"
+    return "No clear difference", "yellow"
+
+
+def _difference(output: OutputDifference) -> str:
+    if output.problem:
+        return output.problem
+    if output.unit == "share":
+        text = f"{output.largest:.2%} of values differ (TFLite's own kernels: {output.within_tflite:.2%})"
+    elif output.unit == "steps":
+        text = f"off by at most {output.largest:.3g} steps (TFLite's own kernels: {output.within_tflite:.3g})"
+    else:
+        text = f"off by at most {output.largest:.2g}, in values up to {output.magnitude:.3g}"
+    return text + (f"; {output.not_finite} are NaN or infinite in stock" if output.not_finite else "")
+
+
+def _show_summary(results: list[tool.Comparison]) -> None:
+    summary = table("model", ">stock ms", ">tercel ms", ">speed-up", ">claimed", "outputs")
+    for column in summary.columns[1:]:
+        column.no_wrap = True
+    for result in results:
+        summary.add_row(
+            plain(result.model),
+            _ms(result.stock.median_ms),
+            _ms(result.tercel.median_ms),
+            f"{result.speedup:.2f}x",
+            f"{result.claimed}/{result.operators}",
+            "agree" if result.agrees else plain("DISAGREE", "bold red"),
+        )
+    say()
+    show(summary)
+    say(f"Geometric mean speed-up: {statistics.geometric_mean(result.speedup for result in results):.2f}x")
+
+
+def _ms(value: float) -> str:
+    return f"{value:.4f}" if value < 0.1 else f"{value:.3f}" if value < 1 else f"{value:.2f}"

@@ -1,0 +1,99 @@
+"""Runs a command in a child process, so that however it ends the user gets one line.
+
+A runtime can crash on a damaged model, chatters on file descriptor 2, and does not hear Ctrl-C inside `invoke`.
+"""
+
+import contextlib
+import mmap
+import os
+import signal
+import sys
+from collections.abc import Callable
+
+from tercel.errors import TercelError
+
+EXIT_DISAGREE = 1
+EXIT_BAD_INPUT = 2
+EXIT_CRASH = 3
+_EXIT_SIGNAL_BASE = 128
+_STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
+_ERASE_LINE_AND_SHOW_CURSOR = "\r\x1b[2K\x1b[?25h"
+
+_activity = mmap.mmap(-1, 512)  # shared with the child, and read if it dies
+
+
+def printable(text: str) -> str:
+    """The text with escape codes, line breaks and undecodable bytes spelt out."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def complain(message: str) -> None:
+    with contextlib.suppress(OSError):
+        print(f"tercel: {printable(message.strip())}", file=sys.stderr, flush=True)
+
+
+def note_activity(activity: str) -> None:
+    """Says what to blame if the process dies: words that complete "crashed while"."""
+    _activity[:] = printable(activity).encode()[: len(_activity)].ljust(len(_activity))
+
+
+def _last_activity() -> str:
+    return _activity[:].decode(errors="replace").strip()
+
+
+def supervise(command: Callable[[], int]) -> int:
+    """Returns the exit code, in the parent. Call it before anything starts a thread."""
+    note_activity("starting")
+    signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
+    child = os.fork()
+    if child == 0:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
+        _silence_native_stderr()
+        os._exit(_guarded(command))
+
+    received = []
+
+    def stop(number: int, frame: object) -> None:
+        received.append(number)
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(child, signal.SIGKILL)
+
+    for number in _STOP_SIGNALS:
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, stop)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
+    code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    if code >= 0:
+        return code
+    if os.isatty(2):
+        os.write(2, _ERASE_LINE_AND_SHOW_CURSOR.encode())
+    if received:
+        complain("interrupted")
+        return _EXIT_SIGNAL_BASE + received[0]
+    complain(f"crashed while {_last_activity()}: {signal.strsignal(-code)}")
+    return EXIT_CRASH
+
+
+def _silence_native_stderr() -> None:
+    """Python's stderr, and so the delegate's log, still reaches the user. A runtime's errors arrive as exceptions."""
+    if sys.stderr is not None:
+        sys.stderr = os.fdopen(os.dup(2), "w", buffering=1, encoding=sys.stderr.encoding, errors="backslashreplace")
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+
+
+def _guarded(command: Callable[[], int]) -> int:
+    try:
+        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+        code = command()
+        sys.stdout.flush()
+        return code
+    except BrokenPipeError:
+        complain("the output pipe was closed")
+        return _EXIT_SIGNAL_BASE + signal.SIGPIPE
+    except (TercelError, OSError) as error:
+        complain(str(error))
+        return EXIT_BAD_INPUT
+    except Exception as error:
+        complain(f"failed while {_last_activity()}: {type(error).__name__}: {error}")
+        return EXIT_CRASH

@@ -1,0 +1,116 @@
+"""One interpreter on one model, with failures turned into messages that say who failed."""
+
+import contextlib
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tercel.errors import TercelError
+from tercel.formats.model import Model
+from tercel.graph.constant import Array
+from tercel.graph.ir import Shape
+from tercel.host.report import SubgraphReport, observe
+from tercel.library import library_path
+from tercel.tools.runtime import load_runtime
+
+Feed = Sequence[Array]  # a value for each input of the model
+
+STOCK = "AUTO"  # what a script gets by default: XNNPACK, and the builtin kernels for the rest
+BUILTIN = "BUILTIN_WITHOUT_DEFAULT_DELEGATES"
+REFERENCE = "BUILTIN_REF"
+
+
+class RunError(TercelError):
+    """An interpreter could not load or run a model."""
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output of a model."""
+
+    index: int
+    name: str
+    alias: str  # its name in a signature, or else `name`
+    dtype: np.dtype[Any]
+    shape: Shape
+    dynamic_shape: Shape  # -1 where any size goes
+    scale: float  # 0 unless it is quantized
+    zero_point: int
+
+
+def make_delegate(options: Mapping[str, object] | None) -> Any:
+    try:
+        return load_runtime().load_delegate(library_path(), dict(options or {}))
+    except (ValueError, OSError) as error:
+        # The runtime puts a line of its own before the delegate's message.
+        raise TercelError(str(error).split("\n", 1)[-1]) from error
+
+
+class Session:
+    def __init__(self, model: Model, threads: int = 1, kernels: str = STOCK, delegate: Any = None) -> None:
+        runtime = load_runtime()
+        self._who = "stock TFLite" if delegate is None else "tercel"
+        self._model_name = model.name
+        self._shapes: list[Shape] | None = None
+        with self._trying_to("load"), observe() as reports:
+            self._interpreter = runtime.Interpreter(
+                model_content=model.content,
+                num_threads=threads,
+                experimental_op_resolver_type=runtime.OpResolverType[kernels],
+                experimental_delegates=None if delegate is None else [delegate],
+            )
+            self.inputs = self._ports(self._interpreter.get_input_details(), "inputs")
+            self.outputs = self._ports(self._interpreter.get_output_details(), "outputs")
+        self.reports: list[SubgraphReport] = reports
+
+    def allocate(self, shapes: list[Shape]) -> None:
+        if shapes == self._shapes:
+            return
+        with self._trying_to("prepare"):
+            for position, port in enumerate(self.inputs):
+                if shapes[position] != (self._shapes[position] if self._shapes else port.shape):
+                    self._interpreter.resize_tensor_input(port.index, shapes[position])
+            self._interpreter.allocate_tensors()
+        self._shapes = shapes
+
+    def invoke(self, feed: Feed) -> float:
+        """Runs the model and returns the seconds that `invoke` alone took."""
+        self.allocate([value.shape for value in feed])
+        with self._trying_to("run"):
+            for port, value in zip(self.inputs, feed, strict=True):
+                self._interpreter.set_tensor(port.index, value)
+            begin = time.perf_counter()
+            self._interpreter.invoke()
+            return time.perf_counter() - begin
+
+    def run(self, feed: Feed) -> list[Array]:
+        self.invoke(feed)
+        with self._trying_to("read the outputs of"):
+            return [np.asarray(self._interpreter.get_tensor(port.index)) for port in self.outputs]
+
+    def _ports(self, details: list[dict[str, Any]], side: str) -> list[Port]:
+        signatures = list(self._interpreter._get_full_signature_list().values())
+        aliases = {index: alias for alias, index in signatures[0][side].items()} if len(signatures) == 1 else {}
+        return [
+            Port(
+                detail["index"],
+                detail["name"],
+                aliases.get(detail["index"], detail["name"]),
+                np.dtype(detail["dtype"]),
+                tuple(detail["shape"].tolist()),
+                tuple(detail["shape_signature"].tolist()),
+                *detail["quantization"],
+            )
+            for detail in details
+        ]
+
+    @contextlib.contextmanager
+    def _trying_to(self, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, RuntimeError, MemoryError) as error:
+            cause = " ".join(str(error).split()) or "it gives no reason"
+            raise RunError(f"{self._who} cannot {verb} {self._model_name}: {cause}") from error
