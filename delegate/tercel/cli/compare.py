@@ -23,7 +23,8 @@ from tercel.tools.session import make_delegate
 def run(arguments: argparse.Namespace) -> int:
     options = dict(arguments.option)
     make_delegate(options)  # a bad option is reported once, not for each model
-    results, errors = [], []
+    results: list[tool.Comparison] = []
+    errors = []
     for name in arguments.models or DEMOS:
         try:
             with _progress_bar(name) as progress:

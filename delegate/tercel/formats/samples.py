@@ -28,7 +28,7 @@ class Picture:
 
 
 def read_sample(path: FilePath) -> dict[str, Array] | Picture:
-    """The arrays by name, or the picture. The one array of a .npy file is called arr_0, as numpy.savez would call it."""
+    """The arrays by name, or the picture. The one array of a .npy file is called arr_0, as in numpy.savez."""
     with open_to_read(path) as file:
         content = file.read()
     read = _read_arrays if content.startswith(_NUMPY_STARTS) else _read_picture
