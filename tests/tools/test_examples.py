@@ -19,7 +19,6 @@ ROOT = Path(__file__).parents[2]
 
 
 def run(script, *arguments):
-    pytest.importorskip("ai_edge_litert", reason="the examples are written for the default runtime")
     command = [sys.executable, ROOT / "examples" / script, *arguments]
     return subprocess.run(command, capture_output=True, text=True, check=False)
 
@@ -30,6 +29,7 @@ def test_the_change_is_two_lines():
     assert [line[:13] for line in edits] == ["+ import terc", "- interpreter", "+ interpreter"]
 
 
+@pytest.mark.runtime("ai-edge-litert")
 def test_the_change_keeps_the_answer(tmp_path, monkeypatch):
     net = Network()
     net.output(net.op("FULLY_CONNECTED", net.input((1, 6)), np.arange(30.0).reshape(5, 6), None))
@@ -62,8 +62,11 @@ def colour_detector():
     return {name: value.astype(np.float32) for name, value in weights.items()}
 
 
+@pytest.mark.runtime("ai-edge-litert")
 def test_a_photo_is_classified_with_local_weights(tmp_path):
-    pytest.importorskip("safetensors.numpy").save_file(colour_detector(), str(tmp_path / "model.safetensors"))
+    from safetensors.numpy import save_file
+
+    save_file(colour_detector(), str(tmp_path / "model.safetensors"))
     (tmp_path / "config.json").write_text(json.dumps({"id2label": {"0": "red", "1": "green", "2": "blue"}}))
     Image.new("RGB", (300, 200), (10, 30, 220)).save(tmp_path / "sky.jpg")
     done = run("classify_photo.py", tmp_path / "sky.jpg", "--folder", tmp_path, "--save", tmp_path / "model.tflite")

@@ -81,7 +81,8 @@ class Session:
         self.allocate([value.shape for value in feed])
         with self._trying_to("run"):
             for port, value in zip(self.inputs, feed, strict=True):
-                self._interpreter.set_tensor(port.index, value)
+                if value.size:
+                    self._interpreter.set_tensor(port.index, value)
             begin = time.perf_counter()
             self._interpreter.invoke()
             return time.perf_counter() - begin
@@ -89,7 +90,13 @@ class Session:
     def run(self, feed: Feed) -> list[Array]:
         self.invoke(feed)
         with self._trying_to("read the outputs of"):
-            return [np.asarray(self._interpreter.get_tensor(port.index)) for port in self.outputs]
+            # Some runtimes refuse to hand out an empty tensor.
+            return [
+                np.asarray(self._interpreter.get_tensor(detail["index"]))
+                if all(detail["shape"])
+                else np.zeros(detail["shape"], detail["dtype"])
+                for detail in self._interpreter.get_output_details()
+            ]
 
     def _ports(self, details: list[dict[str, Any]], side: str) -> list[Port]:
         signatures = list(self._interpreter._get_full_signature_list().values())
