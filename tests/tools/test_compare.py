@@ -93,6 +93,7 @@ def test_explain_shows_fusion_and_fallback():
 
 
 @pytest.mark.parametrize(("name", "parameters"), [("ResNet-18", 11.68e6), ("MobileNetV2", 3.49e6)])
+@pytest.mark.filterwarnings("ignore:.*experimental_preserve_all_tensors")
 def test_demo_activations_neither_vanish_nor_explode(name, parameters):
     content = DEMOS[name]()
     assert len(content) / 4 == pytest.approx(parameters, rel=0.01)

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import os
 import statistics
 import sys
 from collections.abc import Iterator
@@ -124,7 +125,7 @@ def _show_summary(results: list[tool.Comparison]) -> None:
         column.no_wrap = True
     for result in results:
         summary.add_row(
-            plain(result.model),
+            plain(os.path.basename(result.model).removesuffix(".tflite")),
             _ms(result.stock.median_ms),
             _ms(result.tercel.median_ms),
             f"{result.speedup:.2f}x",
