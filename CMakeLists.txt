@@ -20,6 +20,7 @@ set_target_properties(tercel PROPERTIES SUFFIX ".so")
 if(NOT APPLE)
   # Workers and fork handlers outlive the last delegate, so the code must stay mapped.
   target_link_options(tercel PRIVATE "LINKER:-z,nodelete")
+  target_link_options(tercel PRIVATE "LINKER:--version-script=${PROJECT_SOURCE_DIR}/native/plugin/exports.map")
 endif()
 
 # The same kernel sources, compiled once for each instruction set into a namespace of that name.

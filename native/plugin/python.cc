@@ -14,7 +14,7 @@ namespace {
 // A script may give the library's path without importing tercel, which need not be on sys.path either.
 // Raise the version here and in plugin.py whenever a request or a reply changes.
 constexpr char kBootstrap[] = R"(
-import importlib.util, os, sys
+import filecmp, importlib.util, os, sys
 
 INTERFACE_VERSION = 1
 
@@ -35,9 +35,13 @@ def connect(request):
     path = os.fsdecode(library)
     try:
         import_package_beside(path)
+        from tercel import library_path
         from tercel.host import plugin
         if plugin.INTERFACE_VERSION != INTERFACE_VERSION:
             raise ImportError(f"{plugin.__file__} is of another version")
+        # Plans name kernels by their numbers in the package's own library.
+        if not (os.path.samefile(path, library_path()) or filecmp.cmp(path, library_path(), shallow=False)):
+            raise ImportError(f"it was built with another library, {library_path()}")
     except BaseException as error:
         message = f"{path} cannot load the tercel package: {type(error).__name__}: {error}"
         return (1).to_bytes(8, sys.byteorder) + message.encode("ascii", "backslashreplace")

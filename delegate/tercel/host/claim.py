@@ -75,7 +75,7 @@ class Claim:
         return NodeReport(
             index,
             node.op,
-            tuple(tensor and _report_tensor(tensor) for tensor in node.inputs),
+            tuple(_report_tensor(tensor) if tensor else None for tensor in node.inputs),
             tuple(map(_report_tensor, node.outputs)),
             node.backend,
             self._reasons.get(index, ""),

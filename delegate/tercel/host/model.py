@@ -23,7 +23,7 @@ _models: weakref.WeakKeyDictionary[object, Model] = weakref.WeakKeyDictionary()
 def _calling_interpreter() -> object:
     """The native object of the `Interpreter` whose method is applying the delegate, or None."""
     frame: FrameType | None = sys._getframe()
-    while frame and frame.f_globals.get("__package__") == __package__:
+    while frame and frame.f_code.co_varnames[:1] != ("self",):
         frame = frame.f_back
     wrapper = getattr(frame.f_locals.get("self"), "_interpreter", None) if frame else None
     return wrapper if hasattr(wrapper, "ModifyGraphWithDelegate") else None
