@@ -43,7 +43,6 @@ def _dequantize(node: Node, x: Array) -> Array:
 
 DEFINITIONS: dict[str, Callable[..., Array]] = {
     "ADD": lambda node, a, b: a + b,
-    "DENSIFY": lambda node, x: x,  # a sparse constant reads as its dense value
     "DEQUANTIZE": _dequantize,
     "GELU": _gelu,
     "LEAKY_RELU": lambda node, x: np.where(x > 0, x, x * np.float32(node.attrs["alpha"])),
