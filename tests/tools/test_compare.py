@@ -37,7 +37,7 @@ def indexed(net):
 
 
 def quantized(net):
-    x = net.op("QUANTIZE", net.op("MUL", net.input((200,)), 3.0), quantization=(0.03, 1))
+    x = net.op("QUANTIZE", net.op("MUL", net.input((200,)), 3.0), shape=(200,), quantization=(0.03, 1))
     return net.op("DEQUANTIZE", net.op("LOGISTIC", x))
 
 

@@ -26,7 +26,7 @@ def run(script, *arguments):
 def test_the_change_is_two_lines():
     plain, changed = ((ROOT / "examples" / name).read_text().splitlines() for name in ("plain.py", "with_tercel.py"))
     edits = [line for line in difflib.ndiff(plain, changed) if line[0] in "+-" and line[1:].strip()]
-    assert [line[:13] for line in edits] == ["+ import terc", "- interpreter", "+ interpreter"]
+    assert sorted(line[:13] for line in edits) == ["+ import terc", "+ interpreter", "- interpreter"]
 
 
 @pytest.mark.runtime("ai-edge-litert")

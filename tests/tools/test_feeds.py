@@ -113,3 +113,8 @@ def test_made_up_integers_serve_as_indices_and_divisors():
         net = Network()
         net.output(net.op(op, first, net.input((50,), "int32"), shape=(50,)))
         assert set(np.ravel(choose_feeds(Model(op, net.to_bytes()), None))) == allowed
+
+
+def test_an_input_too_large_for_any_machine_is_refused():
+    with pytest.raises(TercelError, match=r"cannot make inputs|stock TFLite cannot"):
+        choose_feeds(passthrough([(2**30, 2**28)]), None)

@@ -31,6 +31,8 @@ def choose_feeds(model: Model, path: FilePath | None) -> list[Feed]:
             return _proven(model, [[_noise(port, generator, integers) for port in ports] for _ in range(_SAMPLES)])
         except RunError as error:
             failures.append(error)
+        except (MemoryError, ValueError) as error:
+            raise TercelError(f"cannot make inputs for {model.name}: {error}") from error
     needs_data = any(-1 in port.dynamic_shape or port.dtype.kind != "f" for port in ports)
     raise RunError(f"{failures[0]}{' (on made-up inputs: real ones may help, with --input)' if needs_data else ''}")
 
