@@ -95,6 +95,7 @@ def test_bad_input_gets_one_line(arguments, message):
     done = run(*arguments)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
     assert message in done.stderr
+    assert done.stderr.count("tercel: ") == 1
 
 
 def test_a_closed_pipe_gets_one_line():

@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import os
 import statistics
-import sys
 from collections.abc import Iterator
 
 from rich.console import Console
@@ -66,7 +65,7 @@ def _progress_bar(name: str) -> Iterator[tool.Progress]:
         BarColumn(20),
         TaskProgressColumn(),
         TextColumn("{task.description}", markup=False),
-        console=Console(file=sys.stderr),
+        console=Console(stderr=True),
         auto_refresh=False,
         transient=True,
     )

@@ -8,6 +8,7 @@ import mmap
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Callable
 
 from tercel.errors import TercelError
@@ -28,8 +29,9 @@ def printable(text: str) -> str:
 
 
 def complain(message: str) -> None:
-    with contextlib.suppress(OSError):
-        print(f"tercel: {printable(message.strip())}", file=sys.stderr, flush=True)
+    if sys.stderr is not None:  # else print would use stdout
+        with contextlib.suppress(OSError):
+            print(f"tercel: {printable(message.strip())}", file=sys.stderr, flush=True)
 
 
 def note_activity(activity: str) -> None:
@@ -49,7 +51,7 @@ def supervise(command: Callable[[], int]) -> int:
     if child == 0:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
-        _silence_native_stderr()
+        _silence_runtime()
         os._exit(_guarded(command))
 
     received = []
@@ -75,8 +77,10 @@ def supervise(command: Callable[[], int]) -> int:
     return EXIT_CRASH
 
 
-def _silence_native_stderr() -> None:
+def _silence_runtime() -> None:
     """Python's stderr, and so the delegate's log, still reaches the user. A runtime's errors arrive as exceptions."""
+    if not sys.warnoptions:
+        warnings.simplefilter("ignore")  # tensorflow warns of its interpreter's deprecation
     if sys.stderr is not None:
         sys.stderr = os.fdopen(os.dup(2), "w", buffering=1, encoding=sys.stderr.encoding, errors="backslashreplace")
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
@@ -84,6 +88,8 @@ def _silence_native_stderr() -> None:
 
 def _guarded(command: Callable[[], int]) -> int:
     try:
+        if sys.stdout is None:
+            raise TercelError("standard output is closed")
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
         code = command()
         sys.stdout.flush()

@@ -46,7 +46,7 @@ def make_delegate(options: Mapping[str, object] | None) -> Any:
         return load_runtime().load_delegate(library_path(), dict(options or {}))
     except (ValueError, OSError) as error:
         # The runtime puts a line of its own before the delegate's message.
-        raise TercelError(str(error).split("\n", 1)[-1]) from error
+        raise TercelError(str(error).split("\n", 1)[-1].removeprefix("tercel: ")) from error
 
 
 class Session:
