@@ -56,4 +56,15 @@ struct KernelList {
   int count;
 };
 
+template <int kCount>
+constexpr KernelList ListOf(const Kernel (&kernels)[kCount]) {
+  return {kernels, kCount};
+}
+
+// Gives a kernel that takes its own argument struct the common signature.
+template <class Args, void (*kFunction)(const Args&, const Task&)>
+void Entry(const void* args, const Task& task) {
+  kFunction(*static_cast<const Args*>(args), task);
+}
+
 }  // namespace tercel

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -54,8 +54,12 @@ class Tensor:
         return math.prod(self.shape)
 
     @property
+    def item_bytes(self) -> int:
+        return np.dtype(self.dtype).itemsize
+
+    @property
     def size_bytes(self) -> int:
-        return self.size * np.dtype(self.dtype).itemsize
+        return self.size * self.item_bytes
 
     @property
     def channels(self) -> int:
@@ -111,6 +115,10 @@ class Node:
 
     def optional(self, position: int) -> Tensor | None:
         return self.inputs[position] if position < len(self.inputs) else None
+
+    def changed(self, **members: Any) -> Node:
+        """A copy with some members replaced."""
+        return replace(self, **members)
 
     def reads(self) -> list[Tensor]:
         """Every tensor that the node reads, those of its epilogue included."""

@@ -66,7 +66,7 @@ class PlanBuilder:
                 self._refs[tensor] = self.weights(tensor.constant)
             elif tensor.within is not None:
                 whole, first_channel = tensor.within
-                self._refs[tensor] = self.ref(whole).shifted(first_channel * np.dtype(tensor.dtype).itemsize)
+                self._refs[tensor] = self.ref(whole).shifted(first_channel * tensor.item_bytes)
             else:
                 self._refs[tensor] = self.temporary(tensor.size_bytes)
         return self._refs[tensor]

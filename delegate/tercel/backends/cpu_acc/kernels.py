@@ -29,7 +29,7 @@ class Kernel:
     tile_rows: int
     tile_columns: int
 
-    def words(self, **values: Word) -> list[Word]:
+    def words(self, values: dict[str, Word]) -> list[Word]:
         """The argument struct. Members that are not given are zero or null."""
         members = self.blank | values
         assert len(members) == len(self.blank), f"{self.id.name} has no {values.keys() - self.blank.keys()}"

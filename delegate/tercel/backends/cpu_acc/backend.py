@@ -1,0 +1,65 @@
+"""Which passes CpuAcc runs, and which function lowers each operator that is left after them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from tercel.backends.base import Backend
+from tercel.backends.cpu_acc import convolution, elementwise, matmul, movement, pooling, reduction
+from tercel.backends.cpu_acc.kernels import instruction_set
+from tercel.backends.cpu_acc.support import SUPPORT
+from tercel.backends.cpu_acc.workload import Workload
+from tercel.graph.ir import Node
+from tercel.passes import batch_norm, cleanup, layout, padding
+from tercel.passes.editor import Editor, Pass
+from tercel.passes.elementwise import express_as_stages, fuse_epilogues, fuse_silu, is_matrix_map
+from tercel.plan.builder import PlanBuilder
+
+_LOWERINGS: dict[str, Callable[[Workload], None]] = {
+    **convolution.LOWERINGS,
+    **elementwise.LOWERINGS,
+    **matmul.LOWERINGS,
+    **movement.LOWERINGS,
+    **pooling.LOWERINGS,
+    **reduction.LOWERINGS,
+}
+
+
+def _takes_slices(node: Node) -> bool:
+    """Whether the node honours `Tensor.pixel_stride` for all that it reads and writes."""
+    if node.op in convolution.LOWERINGS:
+        return all(tensor is None or tensor.constant is not None for tensor in node.inputs[1:])
+    return node.op in pooling.LOWERINGS or (node.op == "MAP" and is_matrix_map(node))
+
+
+def _fuse_epilogues(editor: Editor) -> None:
+    fuse_epilogues(editor, hosts=("MAP", *convolution.LOWERINGS, *matmul.LOWERINGS))
+
+
+def _store_concatenations_in_place(editor: Editor) -> None:
+    layout.store_concatenations_in_place(editor, _takes_slices)
+
+
+class CpuAcc(Backend):
+    name = "CpuAcc"
+    summary = "native SIMD kernels"
+    support = SUPPORT
+
+    def passes(self) -> Sequence[Pass]:
+        return (
+            cleanup.remove_dead_code,
+            cleanup.merge_common_subexpressions,
+            layout.merge_transposes,
+            layout.merge_reshapes,
+            cleanup.remove_no_ops,
+            batch_norm.fold_batch_norm,
+            padding.fold_padding,
+            express_as_stages,
+            fuse_silu,
+            _fuse_epilogues,
+            padding.fold_residual_padding,
+            _store_concatenations_in_place,
+        )
+
+    def lower(self, node: Node, plan: PlanBuilder) -> None:
+        _LOWERINGS[node.op](Workload(node, plan, instruction_set(self.options.isa), self.options))

@@ -1,0 +1,36 @@
+"""Lowers the poolings to native/kernels/pooling.cc."""
+
+from __future__ import annotations
+
+import math
+
+from tercel.backends.cpu_acc.epilogue import describe
+from tercel.backends.cpu_acc.kernels import real
+from tercel.backends.cpu_acc.sweep import Sweep
+from tercel.backends.cpu_acc.workload import Workload, divide_up
+
+_KERNELS = {"MAX_POOL_2D": "max_pool", "AVERAGE_POOL_2D": "average_pool"}
+
+
+def _lower_pooling(work: Workload) -> None:
+    node, sweep = work.node, Sweep.of(work.node)
+    source, output = node.input(), node.output
+    low, high = node.epilogue[0].numbers if node.epilogue else (-math.inf, math.inf)
+    band_rows = sweep.band_rows(work, output.channels)
+    args = sweep.band_args(band_rows) | {
+        "in": work.plan.ref(source),
+        "out": work.plan.ref(output),
+        "channels": output.channels,
+        "in_stride": source.pixel_stride,
+        "out_stride": output.pixel_stride,
+        "size_y": sweep.y.size,
+        "size_x": sweep.x.size,
+        "pads_with_zeros": int(node.attrs.get("pads_with_zeros", False)),
+        "low": real(low),
+        "high": real(high),
+    }
+    remark = f"{sweep.describe()} {describe(node.epilogue)}".strip()
+    work.step(f"{_KERNELS[node.op]}_{output.dtype}", sweep.batch * divide_up(sweep.y.output, band_rows), args, remark)
+
+
+LOWERINGS = dict.fromkeys(_KERNELS, _lower_pooling)

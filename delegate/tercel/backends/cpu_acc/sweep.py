@@ -1,0 +1,92 @@
+"""The geometry of a window that slides over a batch of images."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from tercel.backends.cpu_acc.workload import Workload, divide_up, even_size
+from tercel.graph.ir import Node
+from tercel.graph.ops.windows import window_of
+from tercel.plan.builder import Word
+
+
+class Axis(NamedTuple):
+    length: int
+    output: int
+    size: int = 1
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+
+    @property
+    def span(self) -> int:
+        return (self.size - 1) * self.dilation + 1
+
+    @property
+    def reach(self) -> int:
+        """How much of the padded input the windows cover."""
+        return (self.output - 1) * self.stride + self.span
+
+    @property
+    def is_padded(self) -> bool:
+        return self.before > 0 or self.reach > self.length
+
+    @property
+    def is_trivial(self) -> bool:
+        return self.length == self.output == self.size == 1 and self.before == 0
+
+
+class Sweep(NamedTuple):
+    batch: int
+    y: Axis
+    x: Axis
+
+    @classmethod
+    def of(cls, node: Node) -> Sweep:
+        window = window_of(node)
+        batch, *lengths, _ = node.input().shape
+        y, x = map(Axis, lengths, window.output, window.size, window.stride, window.dilation, window.before)
+        return cls(batch, y, x)
+
+    @classmethod
+    def of_rows(cls, rows: int) -> Sweep:
+        """A matrix, as an image one pixel wide."""
+        return cls(1, Axis(rows, rows), Axis(1, 1))
+
+    @property
+    def pixels(self) -> int:
+        return self.batch * self.y.output * self.x.output
+
+    @property
+    def taps(self) -> int:
+        return self.y.size * self.x.size
+
+    def turned(self) -> Sweep:
+        """If one axis is trivial, this describes the same memory."""
+        return Sweep(self.batch, self.x, self.y)
+
+    def describe(self) -> str:
+        y, x = self.y, self.x
+        text = f"{y.size}x{x.size} s{y.stride}" + (f"x{x.stride}" if x.stride != y.stride else "")
+        return text + (f" d{y.dilation}x{x.dilation}" if y.dilation * x.dilation > 1 else "")
+
+    def image_args(self) -> dict[str, Word]:
+        y, x = self.y, self.x
+        return {
+            "height": y.length,
+            "width": x.length,
+            "pad_top": y.before,
+            "pad_left": x.before,
+            "out_height": y.output,
+            "out_width": x.output,
+        }
+
+    def band_args(self, band_rows: int) -> dict[str, Word]:
+        """For a kernel whose task is a band of rows."""
+        bands = {"band_rows": band_rows, "bands": divide_up(self.y.output, band_rows)}
+        return self.image_args() | bands | {"stride_y": self.y.stride, "stride_x": self.x.stride}
+
+    def band_rows(self, work: Workload, channels: int) -> int:
+        """The band for a kernel that does one vector operation for each tap."""
+        tasks = work.tasks_for(self.pixels * self.taps * channels / work.isa.lanes)
+        return even_size(self.y.output, divide_up(self.y.output * self.batch, tasks))

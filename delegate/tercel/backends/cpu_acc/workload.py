@@ -1,0 +1,48 @@
+"""What a lowering works with: its node, the plan, and the kernels of the chosen instruction set."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from tercel.backends.cpu_acc.kernels import InstructionSet
+from tercel.graph.ir import Node
+from tercel.options import Options
+from tercel.plan.builder import PlanBuilder, Word
+from tercel.plan.memory import Ref
+
+# Several for each thread, so that one which is held up costs little.
+_TASKS_PER_THREAD = 4
+# A task should last a few microseconds at least, or handing it to another core costs more than it saves.
+_MIN_TASK_CYCLES = 8000
+
+
+def divide_up(value: int, divisor: int) -> int:
+    return -(-value // divisor)
+
+
+def even_size(total: int, most: int) -> int:
+    """The size of the fewest equal pieces, none above `most`, that cover `total`."""
+    return divide_up(total, divide_up(total, max(most, 1)))
+
+
+@dataclass(slots=True)
+class Workload:
+    node: Node
+    plan: PlanBuilder
+    isa: InstructionSet
+    options: Options
+
+    def tasks_for(self, cycles: float) -> int:
+        """Into how many tasks to cut a step that takes about this long, for the sake of the threads."""
+        threads = self.options.number_of_threads or 1
+        return 1 if threads == 1 else max(1, min(threads * _TASKS_PER_THREAD, int(cycles // _MIN_TASK_CYCLES)))
+
+    def table(self, layout: str, rows: Iterable[dict[str, Word]]) -> Ref:
+        """An array of one of the structs that the kernel table lists, for the next step."""
+        struct = self.isa.kernels[layout]
+        return self.plan.table([word for row in rows for word in struct.words(row)])
+
+    def step(self, kernel: str, tasks: int, args: dict[str, Word], remark: str = "", scratch_bytes: int = 0) -> None:
+        entry = self.isa.kernels[kernel]
+        self.plan.add_step(self.node, entry.id, tasks, entry.words(args), scratch_bytes, remark)

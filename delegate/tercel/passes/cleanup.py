@@ -1,0 +1,60 @@
+"""Passes that remove work which changes nothing."""
+
+from __future__ import annotations
+
+from tercel.graph.ir import Node, Tensor
+from tercel.graph.ops.layout import permutation_of
+from tercel.passes.editor import Editor
+
+# These leave their first input as it is when its shape does not change.
+_SHAPE_CHANGING = ("RESHAPE", "PAD", "RESIZE_NEAREST_NEIGHBOR", "MEAN", "CONCATENATION")
+_NEUTRAL_OPERANDS = {"ADD": 0, "SUB": 0, "MUL": 1}
+
+
+def _is_no_op(node: Node) -> bool:
+    source, output = node.input(), node.output
+    if (source.shape, source.dtype, source.quantization) != (output.shape, output.dtype, output.quantization):
+        return False
+    if node.op == "TRANSPOSE":
+        return permutation_of(node) == tuple(range(len(source.shape)))
+    if node.op in _NEUTRAL_OPERANDS:
+        operand = node.input(1)
+        plain = source.dtype == "float32" and node.attrs["fused_activation_function"] == "NONE"
+        is_scalar = operand.constant is not None and operand.size == 1
+        return plain and is_scalar and operand.value.item() == _NEUTRAL_OPERANDS[node.op]
+    return True
+
+
+def remove_no_ops(editor: Editor) -> None:
+    for node in editor.nodes(*_SHAPE_CHANGING, *_NEUTRAL_OPERANDS, "TRANSPOSE"):
+        if _is_no_op(node):
+            editor.remove(node, "it changes nothing")
+            editor.redirect(node.output, node.input())
+
+
+def _identity(tensor: Tensor | None) -> object:
+    return (tensor.constant.key, tensor.quantization) if tensor and tensor.constant else tensor
+
+
+def merge_common_subexpressions(editor: Editor) -> None:
+    seen: dict[object, list[Node]] = {}
+    for node in editor.nodes():
+        if any(tensor.is_variable for tensor in node.reads()):
+            continue
+        candidates = seen.setdefault((node.op, *map(_identity, node.inputs)), [])
+        for earlier in candidates:
+            forms = ([(t.dtype, t.quantization) for t in each.outputs] for each in (node, earlier))
+            if node.attrs == earlier.attrs and next(forms) == next(forms):
+                editor.remove(node, f"the same as operator {earlier.sources[0]}")
+                for old, new in zip(node.outputs, earlier.outputs, strict=True):
+                    editor.redirect(old, new)
+                break
+        else:
+            candidates.append(node)
+
+
+def remove_dead_code(editor: Editor) -> None:
+    for node in reversed(list(editor.nodes())):
+        is_needed = any(editor.users(tensor) or editor.is_output(tensor) for tensor in node.outputs)
+        if not is_needed and not any(tensor.is_variable for tensor in node.reads()):
+            editor.remove(node, "its result is not used")

@@ -1,0 +1,109 @@
+"""Turns elementwise operators into stages, and moves those into the epilogue of the node before.
+
+An elementwise operator becomes a MAP: a node that copies its input and has all its work in its epilogue.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tercel.graph.epilogue import Stage
+from tercel.graph.ir import Node, Tensor
+from tercel.graph.ops.activations import CLAMPS, activation_bounds
+from tercel.passes.editor import Editor
+
+UNARY = ("LOGISTIC", "RSQRT", "SQUARE")
+BINARY = ("ADD", "SUB", "MUL", "SQUARED_DIFFERENCE", "MAXIMUM", "MINIMUM", "PRELU")
+_COMMUTATIVE = ("add", "mul", "squared_difference")
+_REVERSED = "_reversed"
+
+
+def reversed_kind(kind: str) -> str:
+    """The stage that gives the same result with its two arguments swapped."""
+    if kind in _COMMUTATIVE:
+        return kind
+    return kind.removesuffix(_REVERSED) if kind.endswith(_REVERSED) else kind + _REVERSED
+
+
+def swapped(node: Node) -> Node:
+    """The same MAP, reading its first stage's operand as its input."""
+    first, *rest = node.epilogue
+    stage = first._replace(kind=reversed_kind(first.kind), operand=node.input())
+    return node.changed(inputs=[first.operand], epilogue=[stage, *rest])
+
+
+def operand_strides(operand: Tensor, output: Tensor) -> tuple[int, int] | None:
+    """How the operand moves along the output's pixels and channels, or None if two strides cannot say."""
+    if operand.size == 1:
+        return 0, 0
+    column_stride = int(operand.channels == output.channels)
+    if operand.size == operand.channels:
+        return 0, column_stride
+    if operand.size * output.channels == output.size * operand.channels:
+        return operand.pixel_stride, column_stride
+    return None
+
+
+def is_matrix_map(node: Node) -> bool:
+    """Whether the MAP's input has the output's size, and every operand follows it with two strides."""
+    operands = (stage.operand for stage in node.epilogue if stage.operand)
+    return node.input().size == node.output.size and all(operand_strides(t, node.output) for t in operands)
+
+
+def _first_stage(node: Node) -> Stage | None:
+    if node.op in UNARY:
+        return Stage(node.op.lower())
+    if node.op in BINARY:
+        return Stage(node.op.lower(), node.input(1))
+    if node.op in CLAMPS:
+        return Stage("clamp", numbers=activation_bounds(node.op))
+    if node.op == "GELU":
+        return Stage("gelu_by_tanh" if node.attrs["approximate"] else "gelu")
+    if node.op == "LEAKY_RELU":
+        return Stage("prelu", Tensor.of(np.array(node.attrs["alpha"], np.float32)))
+    return None
+
+
+def express_as_stages(editor: Editor) -> None:
+    """Fused activations become stages too."""
+    for node in editor.nodes():
+        activation = node.attrs.get("fused_activation_function", "NONE")
+        clamp = [] if activation == "NONE" else [Stage("clamp", numbers=activation_bounds(activation))]
+        stage = _first_stage(node)
+        if stage is None:
+            node.epilogue += clamp
+            continue
+        mapped = Node("MAP", [node.input()], node.outputs, epilogue=[stage, *clamp])
+        if stage.operand and stage.operand.size == node.output.size != node.input().size:
+            mapped = swapped(mapped)
+        editor.replace([node], [mapped])
+
+
+def fuse_silu(editor: Editor) -> None:
+    for node in editor.nodes("MAP"):
+        first, *rest = node.epilogue
+        if first.kind != "mul" or first.operand is None:
+            continue
+        for value, gate in ((node.input(), first.operand), (first.operand, node.input())):
+            logistic = editor.private_producer(gate, "MAP")
+            if logistic and logistic.input() is value and logistic.epilogue == [Stage("logistic")]:
+                editor.replace([logistic, node], [node.changed(inputs=[value], epilogue=[Stage("silu"), *rest])])
+                break
+
+
+def _host_for(editor: Editor, node: Node, hosts: tuple[str, ...]) -> Node | None:
+    host = editor.private_producer(node.input(), *hosts)
+    if host is None or host.output.shape != node.output.shape or not is_matrix_map(node):
+        return None
+    return host if host.op != "MAP" or is_matrix_map(host) else None
+
+
+def fuse_epilogues(editor: Editor, hosts: tuple[str, ...]) -> None:
+    """Appends each MAP to the node that makes its input, if that is one of `hosts`."""
+    for node in editor.nodes("MAP"):
+        for form in (node, swapped(node)) if node.epilogue[0].operand else (node,):
+            if host := _host_for(editor, form, hosts):
+                editor.replace(
+                    [host, node], [host.changed(outputs=node.outputs, epilogue=host.epilogue + form.epilogue)]
+                )
+                break

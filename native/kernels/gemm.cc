@@ -1,0 +1,137 @@
+// Convolution as a matrix product of pixels by filters. A plain product is a convolution one pixel wide.
+#include "kernels/bytes.h"
+#include "kernels/panel.h"
+
+namespace tercel::TERCEL_ISA {
+namespace {
+
+// One image of the batch with one group of filters. Offsets count elements, but bytes in the weights.
+TERCEL_ARGS(GemmMatrix, { Int in_offset, weights_offset, bias_offset, first_pixel, first_column; });
+
+// A task is a band of output rows of one matrix, times some panels.
+//
+// If `staged_width` is set, the band's input is first copied to scratch as dense, padded rows of that many
+// pixels. The segments are taken `block_segments` at a time, so that a block of weights stays in L1.
+// Scratch holds the row pointers, then at `sums_offset` the sums between blocks, then the staged rows.
+TERCEL_ARGS(GemmArgs, {
+  Ref in, weights, bias, epilogue, matrices, segments;
+  Int segment_count, block_segments, depth;
+  Int height, width, channels, in_stride;
+  Int stride_y, stride_x, span_y, pad_top, pad_left, staged_width;
+  Int out_height, out_width, band_rows, bands;
+  Int filters, panel_columns, task_columns, column_tasks;
+  Int sums_offset, staged_offset;
+});
+
+struct FloatInput {
+  using Item = float;
+  using Staged = float;
+  static TERCEL_INLINE void Convert(float* to, const float* from, Int count) {
+    CopyBytes(to, from, count * 4);
+  }
+  static TERCEL_INLINE void Pad(const GemmArgs&, float* to, Int count) {
+    for (Int i = 0; i < count; i += kLanes) StoreUpTo(to + i, F32{}, count - i);
+  }
+};
+
+template <class Input>
+void StageRows(const GemmArgs& args, const typename Input::Item* image, Int top, Int rows,
+               typename Input::Staged* to) {
+  const Int channels = args.channels, row_items = args.staged_width * channels;
+  const Int left = Min(args.pad_left, args.staged_width), pixels = Min(args.width, args.staged_width - left);
+  if (args.in_stride == channels && pixels == args.width && pixels == args.staged_width && top >= 0 &&
+      top + rows <= args.height) {
+    return Input::Convert(to, image + top * row_items, rows * row_items);
+  }
+  for (Int y = top; y < top + rows; ++y, to += row_items) {
+    if (y < 0 || y >= args.height) {
+      Input::Pad(args, to, row_items);
+      continue;
+    }
+    const auto* from = image + y * args.width * args.in_stride;
+    Input::Pad(args, to, left * channels);
+    if (args.in_stride == channels) {
+      Input::Convert(to + left * channels, from, pixels * channels);
+    } else {
+      for (Int x = 0; x < pixels; ++x)
+        Input::Convert(to + (left + x) * channels, from + x * args.in_stride, channels);
+    }
+    Input::Pad(args, to + (left + pixels) * channels, row_items - (left + pixels) * channels);
+  }
+}
+
+// Fills the scratch with a pointer to the first input of each output pixel in the band.
+template <class Input>
+const char* const* PointAtBand(const GemmArgs& args, const Task& task, const GemmMatrix& matrix, Int y,
+                               Int rows) {
+  const auto* image = task.At<const typename Input::Item>(args.in) + matrix.in_offset;
+  Int pixel_bytes = args.in_stride * sizeof *image, row_bytes = args.width * pixel_bytes;
+  const char* first = reinterpret_cast<const char*>(image);
+  if (args.staged_width) {
+    auto* staged = reinterpret_cast<typename Input::Staged*>(task.scratch + args.staged_offset);
+    StageRows<Input>(args, image, y * args.stride_y - args.pad_top, (rows - 1) * args.stride_y + args.span_y,
+                     staged);
+    pixel_bytes = args.channels * sizeof *staged, row_bytes = args.staged_width * pixel_bytes;
+    first = reinterpret_cast<const char*>(staged);
+  } else {
+    first += y * args.stride_y * row_bytes;
+  }
+  const Int x_step = args.stride_x * pixel_bytes, y_step = args.stride_y * row_bytes, width = args.out_width;
+  auto* pointers = reinterpret_cast<const char**>(task.scratch);
+  for (Int row = 0; row < rows; ++row) {
+    for (Int x = 0; x < width; ++x) pointers[row * width + x] = first + row * y_step + x * x_step;
+  }
+  return pointers;
+}
+
+template <class Input, class Output>
+void Gemm(const GemmArgs& args, const Task& task) {
+  const uint32_t index = task.index, column_tasks = args.column_tasks, bands = args.bands;
+  const Int first_column = index % column_tasks * args.task_columns;
+  const Int end_column = Min(first_column + args.task_columns, args.filters);
+  const Int y = index / column_tasks % bands * args.band_rows,
+            rows = Min(args.band_rows, args.out_height - y);
+  const GemmMatrix& matrix = task.At<const GemmMatrix>(args.matrices)[index / column_tasks / bands];
+  const Output output(*task.At<const Epilogue>(args.epilogue), task);
+  const Segment* segments = task.At<const Segment>(args.segments);
+  char* const sums = task.scratch + args.sums_offset;
+
+  Panel panel;
+  panel.rows = PointAtBand<Input>(args, task, matrix, y, rows);
+  panel.row_count = rows * args.out_width;
+  panel.pixel = matrix.first_pixel + y * args.out_width;
+  panel.weights = task.At<const char>(args.weights) + matrix.weights_offset + first_column * args.depth * 4;
+  for (Int column = first_column; column < end_column; column += args.panel_columns) {
+    panel.column = matrix.first_column + column;
+    panel.columns = Min(args.panel_columns, end_column - column);
+    panel.start = task.At<const char>(args.bias) + (matrix.bias_offset + column) * 4;
+    panel.start_stride_bytes = 0;
+    for (Int first = 0; first < args.segment_count; first += args.block_segments) {
+      panel.segments = segments + first;
+      panel.segment_count = Min(args.block_segments, args.segment_count - first);
+      panel.depth = 0;
+      for (Int i = 0; i < panel.segment_count; ++i) panel.depth += panel.segments[i].length;
+      panel.sums = first + args.block_segments < args.segment_count ? sums : nullptr;
+      MultiplyPanel(panel, output);
+      panel.start = sums;
+      panel.start_stride_bytes = PanelRowBytes(panel.columns);
+      panel.weights += panel.depth * panel.start_stride_bytes;
+    }
+  }
+  output.RunStages(panel.pixel, panel.row_count, matrix.first_column + first_column,
+                   end_column - first_column);
+}
+
+constexpr Kernel kKernels[] = {
+    {"gemm_float32", Entry<GemmArgs, Gemm<FloatInput, FloatOutput>>, kGemmArgsLayout, TileRows(kPanelVectors),
+     kPanelColumns},
+    {"gemm_matrix", nullptr, kGemmMatrixLayout},
+    {"segment", nullptr, kSegmentLayout},
+    {"epilogue", nullptr, kEpilogueLayout},
+};
+
+}  // namespace
+
+extern const KernelList kGemmKernels = ListOf(kKernels);
+
+}  // namespace tercel::TERCEL_ISA

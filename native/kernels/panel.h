@@ -1,0 +1,35 @@
+// The matrix product under every convolution: some rows of input times one panel of packed weights.
+#pragma once
+
+#include "kernels/epilogue.h"
+
+namespace tercel::TERCEL_ISA {
+
+constexpr int kPanelVectors = kRegisters == 32 ? 4 : 2;
+constexpr int kPanelColumns = kPanelVectors * kLanes;
+// Eight row pointers are as many as x86 has registers for.
+constexpr int TileRows(int vectors) { return vectors == kPanelVectors ? 6 : 8; }
+
+// A row of input is a list of runs of 4-byte items, each at an offset from the row's pointer.
+TERCEL_ARGS(Segment, { Int offset_bytes, length; });
+
+// Weights are [depth][vectors][kLanes] 4-byte items, with as many vectors as `columns` needs.
+struct Panel {
+  const char* const* rows;
+  Int row_count;
+  const Segment* segments;
+  Int segment_count, depth;
+  const char* weights;
+  Int columns;
+  const char* start;  // what the sums start from: a bias, with a stride of 0, or earlier sums
+  Int start_stride_bytes;
+  char* sums;  // if not null, the sums go here, densely, and not to the output
+  Int pixel, column;
+};
+
+TERCEL_INLINE Int PanelRowBytes(Int columns) { return DivideUp(columns, kLanes) * kVectorBytes; }
+
+// Also prefetches as many weights again, from where the panel's own end.
+void MultiplyPanel(const Panel& panel, const FloatOutput& output);
+
+}  // namespace tercel::TERCEL_ISA

@@ -1,0 +1,23 @@
+#include "kernels/panel_tiles.h"
+
+namespace tercel::TERCEL_ISA {
+namespace {
+
+struct FloatMath {
+  using Sum = F32;
+
+  template <int kVectors>
+  static TERCEL_INLINE void Accumulate(F32 (&sums)[kVectors], const char* item,
+                                       const F32 (&weights)[kVectors]) {
+    const F32 value = Splat(LoadAs<float>(item));
+    TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) sums[v] = MulAdd(value, weights[v], sums[v]);
+  }
+};
+
+}  // namespace
+
+void MultiplyPanel(const Panel& panel, const FloatOutput& output) {
+  MultiplyPanelWith<FloatMath>(panel, output);
+}
+
+}  // namespace tercel::TERCEL_ISA

@@ -1,0 +1,210 @@
+// Winograd convolution for 3x3, 1x3 and 3x1 filters with a stride of 1.
+#include "kernels/panel.h"
+#include "kernels/winograd_transforms.h"
+
+namespace tercel::TERCEL_ISA {
+namespace {
+
+// A task is a run of tiles, counted across the batch, times some panels.
+//
+// Weights are [panel][position][depth][columns]. `padding` is a pixel of the value that lies outside the
+// image. Scratch holds row pointers, at `values_offset` the transformed input as [position][tile][channels],
+// and at `sums_offset` one panel's products as [position][tile][columns]. The strides of these count bytes.
+TERCEL_ARGS(WinogradArgs, {
+  Ref in, weights, bias, padding, epilogue;
+  Int height, width, channels, in_stride, depth, pad_top, pad_left;
+  Int out_height, out_width, tiles_y, tiles_x, tiles, task_tiles;
+  Int filters, panel_columns, task_columns, column_tasks;
+  Int values_offset, values_tile_stride, values_position_stride, sums_offset, sums_position_stride;
+});
+
+struct FloatDomain {
+  using Item = float;
+  using Value = F32;
+  using Sum = F32;
+  using Output = FloatOutput;
+  static constexpr int kValueLanes = kLanes;
+  static TERCEL_INLINE F32 Read(const float* from) { return Load(from); }
+  static TERCEL_INLINE F32 ReadFirst(const float* from, Int count) { return LoadFirst(from, count); }
+  template <int kHeight, int kWidth>
+  static TERCEL_INLINE F32 Unscale(F32 sum) {
+    return sum;
+  }
+};
+
+// Walks over tiles in order, without dividing for each.
+struct TileCursor {
+  TERCEL_INLINE TileCursor(const WinogradArgs& args, Int tile)
+      : image(tile / args.tiles_x / args.tiles_y),
+        y(tile / args.tiles_x % args.tiles_y),
+        x(tile % args.tiles_x) {}
+
+  TERCEL_INLINE void Advance(const WinogradArgs& args) {
+    if (++x < args.tiles_x) return;
+    x = 0;
+    if (++y == args.tiles_y) y = 0, ++image;
+  }
+
+  Int image, y, x;
+};
+
+template <class Domain, int kHeight, int kWidth>
+struct Winograd {
+  using Item = typename Domain::Item;
+  using Value = typename Domain::Value;
+  using Sum = typename Domain::Sum;
+  using Output = typename Domain::Output;
+  using Vertical = Transform<kHeight>;
+  using Horizontal = Transform<kWidth>;
+  static constexpr int kRows = Vertical::kInputs, kColumns = Horizontal::kInputs;
+
+  template <class Read>
+  static TERCEL_INLINE void TransformPatch(const Item* (&pixels)[kRows][kColumns], Read read, char* to,
+                                           Int stride) {
+    Value halfway[kColumns][kRows];
+    TERCEL_UNROLL for (int x = 0; x < kColumns; ++x) {
+      Value column[kRows];
+      TERCEL_UNROLL for (int y = 0; y < kRows; ++y) column[y] = read(pixels[y][x]);
+      Vertical::In(column, halfway[x]);
+    }
+    TERCEL_UNROLL for (int y = 0; y < kRows; ++y) {
+      Value row[kColumns], values[kColumns];
+      TERCEL_UNROLL for (int x = 0; x < kColumns; ++x) row[x] = halfway[x][y];
+      Horizontal::In(row, values);
+      TERCEL_UNROLL for (int x = 0; x < kColumns; ++x, to += stride) {
+        StoreAs(to, values[x]);
+        asm("" : "+r"(to));  // else the compiler keeps a pointer for each position, on the stack
+      }
+    }
+  }
+
+  static void TransformInput(const WinogradArgs& args, const Task& task, const TileCursor& tile, char* to) {
+    const Item* image = task.At<const Item>(args.in) + tile.image * args.height * args.width * args.in_stride;
+    const Item* padding = task.At<const Item>(args.padding);
+    const Item* pixels[kRows][kColumns];
+    for (int row = 0; row < kRows; ++row) {
+      const uint64_t y = tile.y * kHeight - args.pad_top + row;
+      TERCEL_UNROLL for (int column = 0; column < kColumns; ++column) {
+        const uint64_t x = tile.x * kWidth - args.pad_left + column;
+        const bool inside = y < uint64_t(args.height) && x < uint64_t(args.width);
+        pixels[row][column] = inside ? image + (y * args.width + x) * args.in_stride : padding;
+      }
+    }
+    const Int stride = args.values_position_stride, channels = args.channels;
+    Int c = 0;
+    for (; c + Domain::kValueLanes <= channels; c += Domain::kValueLanes, to += kVectorBytes) {
+      TransformPatch(pixels, [=](const Item* pixel) { return Domain::Read(pixel + c); }, to, stride);
+    }
+    if (const Int rest = channels - c) {
+      TransformPatch(
+          pixels, [=](const Item* pixel) { return Domain::ReadFirst(pixel + c, rest); }, to, stride);
+    }
+  }
+
+  static TERCEL_INLINE Int FirstPixel(const WinogradArgs& args, const TileCursor& tile) {
+    return (tile.image * args.out_height + tile.y * kHeight) * args.out_width + tile.x * kWidth;
+  }
+
+  static void TransformOutput(const WinogradArgs& args, const Output& output, const TileCursor& tile,
+                              const char* sums, const char* bias, Int column, Int columns) {
+    const Int pixel = FirstPixel(args, tile), stride = args.sums_position_stride;
+    const Int height = args.out_height - tile.y * kHeight, width = args.out_width - tile.x * kWidth;
+    for (Int c = 0; c < columns; c += kLanes) {
+      const char* from = sums + c * 4;
+      Sum halfway[kRows][kWidth], results[kWidth][kHeight];
+      TERCEL_UNROLL for (int y = 0; y < kRows; ++y) {
+        Sum row[kColumns];
+        TERCEL_UNROLL for (int x = 0; x < kColumns; ++x, from += stride) {
+          row[x] = LoadAs<Sum>(from);
+          asm("" : "+r"(from));
+        }
+        Horizontal::Out(row, halfway[y]);
+      }
+      TERCEL_UNROLL for (int x = 0; x < kWidth; ++x) {
+        Sum line[kRows];
+        TERCEL_UNROLL for (int y = 0; y < kRows; ++y) line[y] = halfway[y][x];
+        Vertical::Out(line, results[x]);
+      }
+      const Sum start = LoadAs<Sum>(bias + (column + c) * 4);
+      TERCEL_UNROLL for (int y = 0; y < kHeight; ++y) {
+        if (y >= height) break;
+        Sum row[kWidth][1];
+        TERCEL_UNROLL for (int x = 0; x < kWidth; ++x) {
+          row[x][0] = Domain::template Unscale<kHeight, kWidth>(results[x][y]) + start;
+        }
+        output.Write(row, pixel + y * args.out_width, width, column + c, Min(kLanes, columns - c));
+      }
+    }
+  }
+
+  static void Run(const WinogradArgs& args, const Task& task) {
+    alignas(64) static constexpr char kZeros[kPanelVectors * kVectorBytes] = {};
+    const Int first_column = task.index % args.column_tasks * args.task_columns;
+    const Int end_column = Min(first_column + args.task_columns, args.filters);
+    const Int first_tile = task.index / args.column_tasks * args.task_tiles;
+    const Int tiles = Min(args.task_tiles, args.tiles - first_tile);
+    const TileCursor first(args, first_tile);
+    const Output output(*task.At<const Epilogue>(args.epilogue), task);
+    char* const sums = task.scratch + args.sums_offset;
+
+    auto* rows = reinterpret_cast<char**>(task.scratch);
+    TileCursor tile = first;
+    for (Int t = 0; t < tiles; ++t, tile.Advance(args)) {
+      rows[t] = task.scratch + args.values_offset + t * args.values_tile_stride;
+      TransformInput(args, task, tile, rows[t]);
+    }
+
+    Segment segment{0, args.depth};
+    Panel panel{rows, tiles, &segment, 1, args.depth, nullptr, 0, kZeros, 0, nullptr, 0, 0};
+    panel.weights = task.At<const char>(args.weights) + first_column * kRows * kColumns * args.depth * 4;
+    for (Int column = first_column; column < end_column; column += args.panel_columns) {
+      panel.columns = Min(args.panel_columns, end_column - column);
+      const Int row_bytes = PanelRowBytes(panel.columns);
+      for (Int position = 0; position < kRows * kColumns;
+           ++position, panel.weights += args.depth * row_bytes) {
+        segment.offset_bytes = position * args.values_position_stride;
+        panel.sums = sums + position * args.sums_position_stride;
+        MultiplyPanel(panel, output);
+      }
+      tile = first;
+      for (Int t = 0; t < tiles; ++t, tile.Advance(args)) {
+        TransformOutput(args, output, tile, sums + t * row_bytes, task.At<char>(args.bias), column,
+                        panel.columns);
+      }
+    }
+    if (output.has_stages()) RunStages(args, output, first, tiles, first_column, end_column - first_column);
+  }
+
+  // Takes the tiles that lie side by side together, so that the rows are long.
+  static void RunStages(const WinogradArgs& args, const Output& output, TileCursor tile, Int tiles,
+                        Int column, Int columns) {
+    while (tiles > 0) {
+      const Int run = Min(tiles, args.tiles_x - tile.x);
+      const Int width = Min(run * kWidth, args.out_width - tile.x * kWidth);
+      for (Int y = 0; y < Min(kHeight, args.out_height - tile.y * kHeight); ++y) {
+        output.RunStages(FirstPixel(args, tile) + y * args.out_width, width, column, columns);
+      }
+      tiles -= run;
+      tile.x += run - 1;
+      tile.Advance(args);
+    }
+  }
+};
+
+template <class Domain, int kHeight, int kWidth>
+constexpr Kernel Variant(const char* name) {
+  return {name, Entry<WinogradArgs, Winograd<Domain, kHeight, kWidth>::Run>, kWinogradArgsLayout,
+          TileRows(kPanelVectors), kPanelColumns};
+}
+
+constexpr Kernel kKernels[] = {
+    Variant<FloatDomain, 4, 4>("winograd_4x4_float32"), Variant<FloatDomain, 2, 2>("winograd_2x2_float32"),
+    Variant<FloatDomain, 1, 4>("winograd_1x4_float32"), Variant<FloatDomain, 1, 2>("winograd_1x2_float32"),
+    Variant<FloatDomain, 4, 1>("winograd_4x1_float32"), Variant<FloatDomain, 2, 1>("winograd_2x1_float32"),
+};
+
+}  // namespace
+
+extern const KernelList kWinogradKernels = ListOf(kKernels);
+
+}  // namespace tercel::TERCEL_ISA

@@ -1,0 +1,83 @@
+// One-dimensional Winograd transforms for a filter of 3 taps: kOutputs results from kInputs values.
+// The matching filter transforms are in delegate/tercel/backends/cpu_acc/winograd.py.
+#pragma once
+
+#include "simd/vector.h"
+
+namespace tercel::TERCEL_ISA {
+
+TERCEL_INLINE F32 ScaleAdd(int factor, F32 value, F32 addend) {
+  return MulAdd(Splat(float(factor)), value, addend);
+}
+
+template <int kOutputs>
+struct Transform;
+
+// For the axis along which a filter has one tap.
+template <>
+struct Transform<1> {
+  static constexpr int kInputs = 1;
+  template <class V>
+  static TERCEL_INLINE void In(const V* d, V* v) {
+    v[0] = d[0];
+  }
+  template <class V>
+  static TERCEL_INLINE void Out(const V* m, V* y) {
+    y[0] = m[0];
+  }
+};
+
+//      1  0 -1  0
+// in   0  1  1  0     out  1  1  1  0
+//      0 -1  1  0          0  1 -1 -1
+//      0  1  0 -1
+template <>
+struct Transform<2> {
+  static constexpr int kInputs = 4;
+  template <class V>
+  static TERCEL_INLINE void In(const V* d, V* v) {
+    v[0] = d[0] - d[2];
+    v[1] = d[1] + d[2];
+    v[2] = d[2] - d[1];
+    v[3] = d[1] - d[3];
+  }
+  template <class V>
+  static TERCEL_INLINE void Out(const V* m, V* y) {
+    y[0] = m[0] + m[1] + m[2];
+    y[1] = m[1] - m[2] - m[3];
+  }
+};
+
+//      4  0 -5  0  1  0
+//      0 -4 -4  1  1  0          1  1  1  1  1  0
+// in   0  4 -4 -1  1  0     out  0  1 -1  2 -2  0
+//      0 -2 -1  2  1  0          0  1  1  4  4  0
+//      0  2 -1 -2  1  0          0  1 -1  8 -8  4
+//      0  4  0 -5  0  1
+// The last 4 is a 1 in the usual form. It lets the filter transform's last row shrink by as much.
+template <>
+struct Transform<4> {
+  static constexpr int kInputs = 6;
+  template <class V>
+  static TERCEL_INLINE void In(const V* d, V* v) {
+    const V even = ScaleAdd(-4, d[2], d[4]), odd = ScaleAdd(-4, d[1], d[3]);
+    const V even_step = d[4] - d[2], odd_step = d[3] - d[1];
+    v[0] = ScaleAdd(4, d[0] - d[2], even_step);
+    v[1] = even + odd;
+    v[2] = even - odd;
+    v[3] = ScaleAdd(2, odd_step, even_step);
+    v[4] = ScaleAdd(-2, odd_step, even_step);
+    v[5] = ScaleAdd(-4, odd_step, d[5] - d[3]);
+  }
+  template <class V>
+  static TERCEL_INLINE void Out(const V* m, V* y) {
+    const V near_sum = m[1] + m[2], near_difference = m[1] - m[2];
+    const V far_sum = m[3] + m[4], far_difference = m[3] - m[4];
+    y[0] = m[0] + near_sum + far_sum;
+    y[1] = ScaleAdd(2, far_difference, near_difference);
+    y[2] = ScaleAdd(4, far_sum, near_sum);
+    y[3] = ScaleAdd(4, m[5], ScaleAdd(8, far_difference, near_difference));
+  }
+};
+
+}  // namespace tercel::TERCEL_ISA

@@ -1,0 +1,28 @@
+// AVX-512 F, BW, DQ and VL. Included by vector.h.
+#pragma once
+
+// GCC 12 warns about the undefined pass-through operand of its own intrinsics.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+#include <immintrin.h>
+#pragma GCC diagnostic pop
+
+namespace tercel::TERCEL_ISA {
+
+TERCEL_INLINE F32 MulAdd(F32 a, F32 b, F32 c) { return _mm512_fmadd_ps(a, b, c); }
+TERCEL_INLINE F32 Min(F32 a, F32 b) { return _mm512_min_ps(b, a); }
+TERCEL_INLINE F32 Max(F32 a, F32 b) { return _mm512_max_ps(b, a); }
+TERCEL_INLINE F32 Sqrt(F32 a) { return _mm512_sqrt_ps(a); }
+
+TERCEL_INLINE __mmask16 FirstLanes(Int count) { return (1u << count) - 1; }
+TERCEL_INLINE F32 LoadFirst(const float* from, Int count) {
+  return _mm512_maskz_loadu_ps(FirstLanes(count), from);
+}
+TERCEL_INLINE void StoreFirst(float* to, F32 value, Int count) {
+  _mm512_mask_storeu_ps(to, FirstLanes(count), value);
+}
+
+}  // namespace tercel::TERCEL_ISA

@@ -1,0 +1,117 @@
+// The SIMD wrapper. Vectors are the compiler's own, so arithmetic, comparisons and ?: are plain operators.
+// The header of each instruction set adds what those cannot say.
+//
+// Code that is compiled for an instruction set lives in its namespace and instantiates no template of the
+// standard library, so that the linker never swaps in a copy that the CPU cannot run.
+#pragma once
+
+#include "kernels/kernel.h"
+
+#define TERCEL_UNROLL _Pragma("GCC unroll 64")
+
+// Picks lanes of two integer vectors by constant numbers.
+#ifdef __clang__
+#define TERCEL_SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define TERCEL_SHUFFLE(a, b, ...) __builtin_shuffle(a, b, decltype(a){__VA_ARGS__})
+#endif
+
+namespace tercel::TERCEL_ISA {
+
+#if defined(TERCEL_ISA_AVX512)
+constexpr int kLanes = 16, kRegisters = 32;
+#elif defined(TERCEL_ISA_AVX2)
+constexpr int kLanes = 8, kRegisters = 16;
+#elif defined(__aarch64__)
+constexpr int kLanes = 4, kRegisters = 32;
+#else
+constexpr int kLanes = 4, kRegisters = 16;
+#endif
+
+constexpr int kVectorBytes = kLanes * 4;
+using F32 = float __attribute__((vector_size(kVectorBytes)));
+using I32 = int32_t __attribute__((vector_size(kVectorBytes)));
+
+// No pointer needs to be aligned.
+template <class V>
+TERCEL_INLINE V LoadAs(const void* from) {
+  V value;
+  __builtin_memcpy(&value, from, sizeof value);
+  return value;
+}
+
+template <class V>
+TERCEL_INLINE void StoreAs(void* to, V value) {
+  __builtin_memcpy(to, &value, sizeof value);
+}
+
+TERCEL_INLINE F32 Load(const float* from) { return LoadAs<F32>(from); }
+TERCEL_INLINE void Store(float* to, F32 value) { StoreAs(to, value); }
+TERCEL_INLINE F32 Splat(float value) { return value - F32{}; }
+TERCEL_INLINE I32 Splat(int32_t value) { return value - I32{}; }
+TERCEL_INLINE F32 ToFloat(I32 value) { return __builtin_convertvector(value, F32); }
+
+TERCEL_INLINE Int Min(Int a, Int b) { return b < a ? b : a; }
+TERCEL_INLINE Int Max(Int a, Int b) { return a < b ? b : a; }
+TERCEL_INLINE Int DivideUp(Int value, Int divisor) { return (value + divisor - 1) / divisor; }
+
+}  // namespace tercel::TERCEL_ISA
+
+// Each of these defines:
+//   MulAdd(a, b, c)                 a * b + c, fused where the CPU can
+//   Min(a, b), Max(a, b)            as the standard library's: `a` if either is NaN
+//   Sqrt(a)
+//   LoadFirst(from, count)          touches only `count` values, 1 to kLanes; the other lanes are zero
+//   StoreFirst(to, value, count)
+#if defined(TERCEL_ISA_AVX512)
+#include "simd/avx512.h"
+#elif defined(TERCEL_ISA_AVX2)
+#include "simd/avx2.h"
+#else
+#include "simd/portable.h"
+#endif
+
+namespace tercel::TERCEL_ISA {
+
+// For the last vector of a row, which may or may not be whole.
+template <class T>
+TERCEL_INLINE auto LoadUpTo(const T* from, Int count) {
+  return count >= kLanes ? Load(from) : LoadFirst(from, count);
+}
+
+template <class T, class V>
+TERCEL_INLINE void StoreUpTo(T* to, V value, Int count) {
+  count >= kLanes ? Store(to, value) : StoreFirst(to, value, count);
+}
+
+// Stops the compiler from loading the value again for each use.
+template <class V>
+TERCEL_INLINE void KeepInRegister([[maybe_unused]] V& value) {
+#ifdef __x86_64__
+  asm("" : "+v"(value));
+#endif
+}
+
+TERCEL_INLINE F32 Clamp(F32 value, F32 low, F32 high) { return Min(Max(value, low), high); }
+
+TERCEL_INLINE I32 LaneNumbers() {
+  static constexpr int32_t kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return LoadAs<I32>(kNumbers);
+}
+
+// Combines all lanes. The result is in every lane.
+template <class V, class Combine>
+TERCEL_INLINE V AcrossLanes(V value, Combine combine) {
+  TERCEL_UNROLL for (int distance = kLanes / 2; distance > 0; distance /= 2) {
+#ifdef __clang__
+    V swapped{};
+    TERCEL_UNROLL for (int lane = 0; lane < kLanes; ++lane) swapped[lane] = value[lane ^ distance];
+#else
+    const V swapped = __builtin_shuffle(value, LaneNumbers() ^ distance);
+#endif
+    value = combine(value, swapped);
+  }
+  return value;
+}
+
+}  // namespace tercel::TERCEL_ISA
