@@ -5,12 +5,17 @@
 
 namespace tercel::TERCEL_ISA {
 
+template <int kPiece>
+TERCEL_INLINE void CopyPiece(char* to, const char* from) {
+  if constexpr (kPiece == kVectorBytes) return StoreAs(to, LoadAs<I32>(from));  // memcpy would use narrower moves
+  __builtin_memcpy(to, from, kPiece);
+}
+
 // The last piece overlaps the one before, so `size` must be at least kPiece.
 template <int kPiece>
 TERCEL_INLINE void CopyInPieces(char* to, const char* from, Int size) {
-  typedef char Piece __attribute__((vector_size(kPiece)));
-  for (Int at = 0; at + kPiece < size; at += kPiece) StoreAs(to + at, LoadAs<Piece>(from + at));
-  StoreAs(to + size - kPiece, LoadAs<Piece>(from + size - kPiece));
+  for (Int at = 0; at + kPiece < size; at += kPiece) CopyPiece<kPiece>(to + at, from + at);
+  CopyPiece<kPiece>(to + size - kPiece, from + size - kPiece);
 }
 
 template <int kPiece = kVectorBytes>

@@ -35,7 +35,7 @@ TERCEL_INLINE void CopyLastAxis(const CopyAxis& axis, const int32_t* indices, In
                                 const char* in, char* out, Int run_bytes) {
   if (run_bytes == kPiece) {
     CopyRuns(axis, indices, begin, end, in, out,
-             [](char* to, const char* from) { __builtin_memcpy(to, from, kPiece); });
+             [](char* to, const char* from) { CopyPiece<kPiece>(to, from); });
   } else if (run_bytes > kPiece) {
     CopyRuns(axis, indices, begin, end, in, out,
              [=](char* to, const char* from) { CopyInPieces<kPiece>(to, from, run_bytes); });

@@ -44,9 +44,9 @@ bool Partition::Fits(const Compiled& compiled, const tflite::Context* context) c
   return true;
 }
 
-void Partition::Compile(const tflite::Context* context) {
+void Partition::Compile(const tflite::Context* context, int threads) {
   Json request = python::Request("compile");
-  request.Key("handle").Number(handle_.number()).Key("shapes").Open('[');
+  request.Key("handle").Number(handle_.number()).Key("threads").Number(threads).Key("shapes").Open('[');
   Shapes shapes;
   for (const int index : inputs_) {
     request.Numbers(context->tensors[index].dims);
@@ -61,7 +61,7 @@ void Partition::Prepare(tflite::Context* context, Executor& executor, int thread
   const auto known =
       std::find_if(plans_.begin(), plans_.end(), [&](const Compiled& each) { return Fits(each, context); });
   if (known == plans_.end()) {
-    Compile(context);
+    Compile(context, threads);
   } else {
     plans_.splice(plans_.begin(), plans_, known);
   }

@@ -41,7 +41,7 @@ class Partition {
 
   static const char* RunCallback(void* compiled, int64_t number, char* const* slots);
   bool Fits(const Compiled& compiled, const tflite::Context* context) const;
-  void Compile(const tflite::Context* context);
+  void Compile(const tflite::Context* context, int threads);
 
   python::Handle handle_;
   std::vector<int> inputs_;  // the tensors that the plans read and write; constants are not among them

@@ -32,7 +32,7 @@ def test_a_file_cut_anywhere_is_refused(tmp_path, content):
     ("other", "message"),
     [
         (b"version https", "Git LFS"),
-        (gzip.compress(b""), "gzip"),
+        (gzip.compress(b"", mtime=0), "gzip"),
         (b"<!DOCTYPE html>", "web page"),
         (b"x", "not a Ten"),
     ],

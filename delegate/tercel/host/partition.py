@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 from collections.abc import Iterable, Sequence
 
 from tercel.backends.compiler import compile_graph
@@ -45,8 +46,9 @@ class Partition:
         ]
         return Graph(nodes, [tensors[index] for index in self.inputs], [tensors[index] for index in self.outputs])
 
-    def compile(self, input_shapes: Sequence[Shape]) -> Plan:
-        plan = compile_graph(self._build_graph(input_shapes), self._options)
+    def compile(self, input_shapes: Sequence[Shape], threads: int) -> Plan:
+        options = dataclasses.replace(self._options, number_of_threads=threads)
+        plan = compile_graph(self._build_graph(input_shapes), options)
         # The plugin drops old plans, but a later shape may need their packed weights again.
         self._weights.update({id(weight): weight for weight in plan.weights})
         self._report.plan = plan

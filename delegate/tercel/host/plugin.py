@@ -78,7 +78,7 @@ def _partition(request: Record) -> list[int]:
 
 
 def _compile(request: Record) -> list[int]:
-    plan = _objects[request["handle"]].compile([tuple(shape) for shape in request["shapes"]])
+    plan = _objects[request["handle"]].compile([tuple(shape) for shape in request["shapes"]], request["threads"])
     shapes = [number for shape in plan.output_shapes for number in _counted(shape)]
     if max(shapes) >= 2**31:
         raise TercelError(f"an output is too large for TFLite: the shapes are {plan.output_shapes}")

@@ -17,6 +17,8 @@ def _is_no_op(node: Node) -> bool:
         return False
     if node.op == "TRANSPOSE":
         return permutation_of(node) == tuple(range(len(source.shape)))
+    if node.op == "RESIZE_NEAREST_NEIGHBOR":
+        return not (node.attrs["align_corners"] and node.attrs["half_pixel_centers"])  # together they shift the image
     if node.op in _NEUTRAL_OPERANDS:
         operand = node.input(1)
         plain = source.dtype == "float32" and node.attrs["fused_activation_function"] == "NONE"

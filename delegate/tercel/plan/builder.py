@@ -33,7 +33,7 @@ def _array_at(slots_address: int, ref: Ref, tensor: Tensor) -> Array:
         return np.empty(tensor.shape, tensor.dtype)
     base = ctypes.cast(slots_address, ctypes.POINTER(ctypes.c_size_t))[ref.buffer.slot]
     memory = (ctypes.c_char * tensor.size_bytes).from_address(base + ref.buffer.offset + ref.offset)
-    return np.frombuffer(memory, tensor.dtype).reshape(tensor.shape)
+    return np.frombuffer(memoryview(memory), tensor.dtype).reshape(tensor.shape)
 
 
 class PlanBuilder:
@@ -111,7 +111,7 @@ class PlanBuilder:
         outputs = [(self.ref(tensor), tensor) for tensor in node.outputs]
 
         def callback(slots: int) -> None:
-            results = function([tensor and _array_at(slots, ref, tensor) for ref, tensor in inputs])
+            results = function([None if tensor is None else _array_at(slots, ref, tensor) for ref, tensor in inputs])
             for (ref, tensor), result in zip(outputs, results, strict=True):
                 _array_at(slots, ref, tensor)[...] = result
 

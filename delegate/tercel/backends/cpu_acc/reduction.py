@@ -62,7 +62,7 @@ def _lower_mean(work: Workload) -> None:
         sums = plan.temporary(outer * inner * 4)
         _add_round(work, "reduce_sum_float32", source, sums, (outer, length, inner), 1)
         source = sums
-    count = max(node.input().size // node.output.size, 1)
+    count = node.input().size // node.output.size
     _add_round(work, "reduce_sum_float32", source, plan.ref(node.output), last, count)
 
 
