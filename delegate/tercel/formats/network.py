@@ -172,6 +172,8 @@ class Network:
         elif not isinstance(version, int) or not 0 < version < 2**31:
             raise TercelError(f"{op}: the version must be a positive integer, not {version!r}")
         tensors = [x if x is None else self._own(x) if isinstance(x, Tensor) else self.constant(x) for x in inputs]
+        if op == "PACK":
+            attrs.setdefault("values_count", len(tensors))
         return Node(op, tensors, [], attrs, version)
 
     def _append(

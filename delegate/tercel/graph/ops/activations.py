@@ -34,9 +34,11 @@ def _softmax(node: Node) -> list[Shape]:
 
 OPERATORS = (
     Operator("GELU", same_shape, (Field("approximate", "?", False),), max_version=2),
+    Operator("HARD_SWISH", same_shape),
     Operator("LEAKY_RELU", same_shape, (Field("alpha", "f", 0.0),), max_version=2),
     Operator("LOGISTIC", same_shape, max_version=3),
     Operator("RELU", same_shape, max_version=3),
     Operator("RELU6", same_shape, max_version=3),
     Operator("SOFTMAX", _softmax, (Field("beta", "f", 1.0),), max_version=3),
+    Operator("TANH", same_shape, max_version=3),
 )

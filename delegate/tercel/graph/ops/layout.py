@@ -86,8 +86,42 @@ def _concatenation(node: Node) -> list[Shape]:
     return [(*before, length, *after)]
 
 
+def stacking_axis(node: Node) -> int:
+    """The axis, counted from the front, that a PACK adds to its output or an UNPACK takes from its input."""
+    return resolve_axis(node.attrs["axis"], len(node.input().shape) + (node.op == "PACK"))
+
+
+def _pack(node: Node) -> list[Shape]:
+    first, *others = (node.input(position).shape for position in range(len(node.inputs)))
+    for shape in others:
+        if shape != first:
+            raise ShapeError(f"cannot stack {list(first)} and {list(shape)}")
+    axis = stacking_axis(node)
+    return [(*first[:axis], len(node.inputs), *first[axis:])]
+
+
+def _unpack(node: Node) -> list[Shape]:
+    shape, axis, count = node.input().shape, stacking_axis(node), node.attrs["num"]
+    if shape[axis] != count:
+        raise ShapeError(f"axis {axis} of {list(shape)} does not have {count} entries to unpack")
+    return [shape[:axis] + shape[axis + 1 :]] * count
+
+
+def _gather_nd(node: Node) -> list[Shape]:
+    source, indices = node.input(0).shape, node.input(1).shape
+    if not source or not indices:
+        raise ShapeError("the input and the indices must have at least one dimension")
+    if indices[-1] > len(source):
+        raise ShapeError(f"an index of {indices[-1]} coordinates is too long for the input {list(source)}")
+    if 0 in source and 0 not in indices:
+        raise ShapeError(f"cannot gather from the empty input {list(source)}")
+    return [indices[:-1] + source[indices[-1] :]]
+
+
 OPERATORS = (
     Operator("CONCATENATION", _concatenation, (Field("axis", "i"), FUSED_ACTIVATION), max_version=5),
+    Operator("GATHER_ND", _gather_nd, max_version=5),
+    Operator("PACK", _pack, (Field("values_count", "i"), Field("axis", "i")), max_version=4),
     Operator("PAD", _pad, max_version=5, shape_inputs=(1,)),
     Operator(
         "RESHAPE",
@@ -97,4 +131,5 @@ OPERATORS = (
         shape_inputs=(1,),
     ),
     Operator("TRANSPOSE", _transpose, max_version=7, shape_inputs=(1,)),
+    Operator("UNPACK", _unpack, (Field("num", "i"), Field("axis", "i")), max_version=4),
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tercel.errors import ShapeError
 from tercel.graph.ir import Node, Shape
 from tercel.graph.operator import Field, Operator
 from tercel.graph.ops.shapes import integers, resolve_axis
@@ -21,4 +22,25 @@ def _reduce(node: Node) -> list[Shape]:
     return [tuple(length for axis, length in lengths if axis not in axes)]
 
 
-OPERATORS = (Operator("MEAN", _reduce, (Field("keep_dims", "?", False),), max_version=3, shape_inputs=(1,)),)
+def searched_axis(node: Node) -> int:
+    """The axis of an ARG_MAX, counted from the front."""
+    axes = integers(node, 1)
+    if len(axes) != 1:
+        raise ShapeError(f"there must be one axis, not {axes}")
+    return resolve_axis(axes[0], len(node.input().shape))
+
+
+def _search(node: Node) -> list[Shape]:
+    shape, axis = node.input().shape, searched_axis(node)
+    result = shape[:axis] + shape[axis + 1 :]
+    if shape[axis] == 0 and 0 not in result:
+        raise ShapeError(f"axis {axis} of {list(shape)} is empty, so no element is the largest")
+    return [result]
+
+
+_INDEX_TYPE = Field("output_type", "i", "INT32", ("NONE", "FLOAT32", "INT32", "UINT8", "INT64"))
+
+OPERATORS = (
+    Operator("ARG_MAX", _search, (_INDEX_TYPE,), max_version=3, shape_inputs=(1,)),
+    Operator("MEAN", _reduce, (Field("keep_dims", "?", False),), max_version=3, shape_inputs=(1,)),
+)

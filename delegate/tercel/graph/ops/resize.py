@@ -10,6 +10,8 @@ from tercel.graph.ir import Node, Shape
 from tercel.graph.operator import Field, Operator
 from tercel.graph.ops.shapes import integers, shape_of_rank
 
+_FIXED_POINT_ONE = 1 << 10
+
 
 def nearest_indices(input_size: int, output_size: int, align_corners: bool, half_pixel_centers: bool) -> Array:
     """The input index for each output index. Single precision decides the ties, as it does in TFLite."""
@@ -22,6 +24,28 @@ def nearest_indices(input_size: int, output_size: int, align_corners: bool, half
     return np.minimum(indices, input_size - 1).astype(np.int32)
 
 
+def bilinear_taps(
+    input_size: int, output_size: int, align_corners: bool, half_pixel_centers: bool, dtype: str
+) -> tuple[Array, Array, Array]:
+    """For each output index: the input indices on either side, and the float32 weight of the upper one, in [0, 1).
+
+    As in TFLite, int8 has fixed-point coordinates, so its weights are multiples of 1/1024. Others use single precision.
+    """
+    corner = int(align_corners and output_size > 1)
+    source, target = input_size - corner, max(output_size - corner, 1)
+    if dtype == "int8":
+        step = (_FIXED_POINT_ONE * source + target // 2) // target
+        start = step // 2 - _FIXED_POINT_ONE // 2 if half_pixel_centers else 0
+        positions = (np.arange(output_size) * step + start) / _FIXED_POINT_ONE
+    else:
+        half = np.float32(0.5 if half_pixel_centers else 0)
+        scale = np.float32(source) / np.float32(target)
+        positions = (np.arange(output_size, dtype=np.float32) + half) * scale - half
+    positions = np.clip(positions, 0, max(input_size - 1, 0))
+    lower = np.floor(positions)
+    return lower.astype(np.int32), np.ceil(positions).astype(np.int32), (positions - lower).astype(np.float32)
+
+
 def _resize(node: Node) -> list[Shape]:
     batch, height, width, channels = shape = shape_of_rank(node, 0, 4, "input")
     size = integers(node, 1)
@@ -32,12 +56,9 @@ def _resize(node: Node) -> list[Shape]:
     return [(batch, *size, channels)]
 
 
+_CONVENTION = (Field("align_corners", "?", False), Field("half_pixel_centers", "?", False))
+
 OPERATORS = (
-    Operator(
-        "RESIZE_NEAREST_NEIGHBOR",
-        _resize,
-        (Field("align_corners", "?", False), Field("half_pixel_centers", "?", False)),
-        max_version=4,
-        shape_inputs=(1,),
-    ),
+    Operator("RESIZE_BILINEAR", _resize, _CONVENTION, max_version=4, shape_inputs=(1,)),
+    Operator("RESIZE_NEAREST_NEIGHBOR", _resize, _CONVENTION, max_version=4, shape_inputs=(1,)),
 )
