@@ -7,7 +7,8 @@ namespace tercel::TERCEL_ISA {
 
 template <int kPiece>
 TERCEL_INLINE void CopyPiece(char* to, const char* from) {
-  if constexpr (kPiece == kVectorBytes) return StoreAs(to, LoadAs<I32>(from));  // memcpy would use narrower moves
+  if constexpr (kPiece == kVectorBytes)
+    return StoreAs(to, LoadAs<I32>(from));  // memcpy would use narrower moves
   __builtin_memcpy(to, from, kPiece);
 }
 

@@ -52,11 +52,10 @@ TERCEL_INLINE void AddRow(const DepthwiseArgs& args, const Run& run, Int offset,
       asm("" : "+r"(offset));  // else the compiler keeps an offset for each column, on the stack
       if (kBorder != kNone && x >= end) break;
       if (kBorder != kNone && x < kSize && x < begin) continue;
-      F32 value = Read<kBorder>(run.image + offset, lanes);
-      KeepInRegister(value);
+      const F32 value = Read<kBorder>(run.image + offset, lanes);
       TERCEL_UNROLL for (int i = 0; i < kRun; ++i) {
         const int tap = x - i * kStride;
-        if (tap >= 0 && tap < kSize) sums[i][0] = MulAdd(value, taps[tap], sums[i][0]);
+        if (tap >= 0 && tap < kSize) AddProduct(sums[i][0], value, taps[tap]);
       }
     }
   }

@@ -10,7 +10,7 @@ struct FloatMath {
   static TERCEL_INLINE void Accumulate(F32 (&sums)[kVectors], const char* item,
                                        const F32 (&weights)[kVectors]) {
     const F32 value = Splat(LoadAs<float>(item));
-    TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) sums[v] = MulAdd(value, weights[v], sums[v]);
+    TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) AddProduct(sums[v], value, weights[v]);
   }
 };
 

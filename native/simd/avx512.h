@@ -13,6 +13,10 @@
 namespace tercel::TERCEL_ISA {
 
 TERCEL_INLINE F32 MulAdd(F32 a, F32 b, F32 c) { return _mm512_fmadd_ps(a, b, c); }
+// Given the choice of three FMA encodings, GCC shuffles a full tile of sums between registers and spills.
+TERCEL_INLINE void AddProduct(F32& sum, F32 a, F32 b) {
+  asm("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+}
 TERCEL_INLINE F32 Min(F32 a, F32 b) { return _mm512_min_ps(b, a); }
 TERCEL_INLINE F32 Max(F32 a, F32 b) { return _mm512_max_ps(b, a); }
 TERCEL_INLINE F32 Sqrt(F32 a) { return _mm512_sqrt_ps(a); }

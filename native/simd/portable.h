@@ -4,6 +4,7 @@
 namespace tercel::TERCEL_ISA {
 
 TERCEL_INLINE F32 MulAdd(F32 a, F32 b, F32 c) { return a * b + c; }
+TERCEL_INLINE void AddProduct(F32& sum, F32 a, F32 b) { sum += a * b; }
 TERCEL_INLINE F32 Min(F32 a, F32 b) { return b < a ? b : a; }
 TERCEL_INLINE F32 Max(F32 a, F32 b) { return a < b ? b : a; }
 TERCEL_INLINE F32 Sqrt(F32 a) {

@@ -59,6 +59,7 @@ TERCEL_INLINE Int DivideUp(Int value, Int divisor) { return (value + divisor - 1
 
 // Each of these defines:
 //   MulAdd(a, b, c)                 a * b + c, fused where the CPU can
+//   AddProduct(sum, a, b)           the same, in place
 //   Min(a, b), Max(a, b)            as the standard library's: `a` if either is NaN
 //   Sqrt(a)
 //   LoadFirst(from, count)          touches only `count` values, 1 to kLanes; the other lanes are zero
@@ -82,14 +83,6 @@ TERCEL_INLINE auto LoadUpTo(const T* from, Int count) {
 template <class T, class V>
 TERCEL_INLINE void StoreUpTo(T* to, V value, Int count) {
   count >= kLanes ? Store(to, value) : StoreFirst(to, value, count);
-}
-
-// Stops the compiler from loading the value again for each use.
-template <class V>
-TERCEL_INLINE void KeepInRegister([[maybe_unused]] V& value) {
-#ifdef __x86_64__
-  asm("" : "+v"(value));
-#endif
 }
 
 TERCEL_INLINE F32 Clamp(F32 value, F32 low, F32 high) { return Min(Max(value, low), high); }
