@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 
+from host.models import through_tflite
 from tercel import Network
 from tercel.cli import compare as command
 from tercel.cli.arguments import parse_arguments
@@ -80,16 +81,16 @@ def test_contenders_take_turns_after_a_warm_up():
 def test_explain_shows_fusion_and_fallback():
     def build(net):
         x = net.op("RELU", net.op("CONV_2D", net.input((1, 8, 8, 4)), np.ones((8, 3, 3, 4)), np.ones(8)))
-        return net.op("SOFTMAX", net.op("ZEROS_LIKE", x, shape=x.shape))
+        return net.op("SOFTMAX", through_tflite(net, x))
 
     result = explain(model(build))
-    conv, relu, declined, softmax = result.subgraphs[0].operators
-    assert (result.claimed, result.operators) == (3, 4)
+    conv, relu, declined, _, softmax = result.subgraphs[0].operators
+    assert (result.claimed, result.operators) == (3, 5)
     assert (conv.backend, conv.fused_with, relu.fused_with, softmax.partition) == ("CpuAcc", [1], [0], 1)
     assert conv.steps[0].kernel
     assert declined.backend is None
     assert declined.reason
-    assert [partition.operators for partition in result.subgraphs[0].partitions] == [[0, 1], [3]]
+    assert [partition.operators for partition in result.subgraphs[0].partitions] == [[0, 1], [4]]
 
 
 @pytest.mark.parametrize(("name", "parameters"), [("ResNet-18", 11.68e6), ("MobileNetV2", 3.49e6)])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,14 @@ Array = NDArray[Any]
 def digest(*parts: object) -> str:
     """A short name for the parts, which must have a `repr` that shows their whole value."""
     return hashlib.blake2b(repr(parts).encode(), digest_size=16).hexdigest()
+
+
+def array_at(address: int, shape: tuple[int, ...], dtype: str, *, writable: bool = False) -> Array:
+    """A view of native memory, which the caller must keep alive. An empty array needs no address."""
+    if 0 in shape:
+        return np.empty(shape, dtype)
+    interface = {"version": 3, "data": (address, not writable), "shape": shape, "typestr": np.dtype(dtype).str}
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
 
 
 class Constant:

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import ctypes
-import math
 from dataclasses import dataclass
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from tercel.graph.constant import Array, Constant
+from tercel.graph.constant import Array, Constant, array_at
 from tercel.graph.ir import Node, Quantization, Tensor
 from tercel.graph.ops import OPERATORS
 from tercel.host.names import BUILTIN_OPERATORS, NUMPY_TYPES, TENSOR_TYPES, name_of
@@ -36,16 +34,9 @@ def decode(text: str) -> str:
     return text.encode("latin-1").decode(errors="replace")
 
 
-def _view(address: int, count: int, dtype: str) -> Array:
-    if count == 0:
-        return np.empty(0, dtype)
-    interface = {"version": 3, "data": (address, True), "shape": (count,), "typestr": np.dtype(dtype).str}
-    return np.asarray(SimpleNamespace(__array_interface__=interface))
-
-
 def _read_span(span: list[int], dtype: str) -> Array:
     address, count = span
-    return _view(address, count, dtype)
+    return array_at(address, (count,), dtype)
 
 
 def _read_quantization(record: Record) -> Quantization | None:
@@ -68,7 +59,7 @@ def _attach_constant(tensor: Tensor, data: list[int], content_digest: int) -> No
         tensor.encoding = "truncated"
         return
     key = f"{content_digest:x}{dtype}{shape}"
-    tensor.constant = Constant(key, lambda: _view(address, math.prod(shape), dtype).reshape(shape))
+    tensor.constant = Constant(key, lambda: array_at(address, shape, dtype))
 
 
 def _read_tensor(record: Record, shape: list[int], content_digest: int) -> Tensor:

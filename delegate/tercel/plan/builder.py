@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tercel.graph.constant import Array, Constant
+from tercel.graph.constant import Array, Constant, array_at
 from tercel.graph.ir import Graph, Node, Tensor
 from tercel.plan.memory import ARENA_SLOT, FIRST_INPUT_SLOT, NULL, TABLE_SLOT, Buffer, Ref, place_in_arena
 from tercel.plan.plan import Plan, StepRecord
@@ -28,12 +28,9 @@ _CALLBACK = KernelId(-1, 0, "numpy")
 _COPY = KernelId(-1, 1, "copy")
 
 
-def _array_at(slots_address: int, ref: Ref, tensor: Tensor) -> Array:
-    if tensor.size == 0:
-        return np.empty(tensor.shape, tensor.dtype)
+def _contents(slots_address: int, ref: Ref, tensor: Tensor, writable: bool = False) -> Array:
     base = ctypes.cast(slots_address, ctypes.POINTER(ctypes.c_size_t))[ref.buffer.slot]
-    memory = (ctypes.c_char * tensor.size_bytes).from_address(base + ref.buffer.offset + ref.offset)
-    return np.frombuffer(memoryview(memory), tensor.dtype).reshape(tensor.shape)
+    return array_at(base + ref.buffer.offset + ref.offset, tensor.shape, tensor.dtype, writable=writable)
 
 
 class PlanBuilder:
@@ -111,9 +108,9 @@ class PlanBuilder:
         outputs = [(self.ref(tensor), tensor) for tensor in node.outputs]
 
         def callback(slots: int) -> None:
-            results = function([None if tensor is None else _array_at(slots, ref, tensor) for ref, tensor in inputs])
+            results = function([None if tensor is None else _contents(slots, ref, tensor) for ref, tensor in inputs])
             for (ref, tensor), result in zip(outputs, results, strict=True):
-                _array_at(slots, ref, tensor)[...] = result
+                _contents(slots, ref, tensor, writable=True)[...] = result
 
         self._keep_alive([ref for ref, _ in inputs + outputs])
         self.add_step(node, _CALLBACK, 1, [len(self._callbacks)])

@@ -9,6 +9,7 @@ from tercel.backends.cpu_acc.strided import Stride, add_copy
 from tercel.backends.cpu_acc.sweep import Sweep
 from tercel.backends.cpu_acc.workload import Workload, divide_up
 from tercel.graph.constant import Array, Constant
+from tercel.plan.builder import Word
 from tercel.plan.memory import Ref
 
 
@@ -45,7 +46,7 @@ def add_depthwise(work: Workload, sweep: Sweep) -> None:
     assert filters is not None
     start = (bias and bias.constant) or Constant.of(np.zeros(channels, np.float32))
     band_rows = sweep.band_rows(work, channels)
-    args = sweep.band_args(band_rows) | {
+    args: dict[str, Word] = sweep.band_args(band_rows) | {
         "in": source,
         "weights": work.plan.weights(filters.derive(("depthwise", lanes), lambda w, b: _pack(w, b, lanes), start)),
         "epilogue": epilogue_table(work),

@@ -95,12 +95,11 @@ def _lower_map(work: Workload) -> None:
         first = rows.operand_stride, columns.operand_stride
         _add_map(work, outer, rows, columns.size, columns.size, [first, *[None] * (len(operands) - 1)])
     elif _is_flat(node):
-        _add_map(work, [], _Axis(1, 0, 0), output.size, 0, [t and (0, int(t.size > 1)) for t in operands])
+        _add_map(work, [], _Axis(1, 0, 0), output.size, 0, [(0, int(t.size > 1)) if t else None for t in operands])
     else:
         rows = _Axis(output.size // output.channels, node.input().pixel_stride, 0)
-        _add_map(
-            work, [], rows, output.channels, output.pixel_stride, [t and operand_strides(t, output) for t in operands]
-        )
+        strides = [operand_strides(t, output) if t else None for t in operands]
+        _add_map(work, [], rows, output.channels, output.pixel_stride, strides)
 
 
 LOWERINGS = {"MAP": _lower_map}

@@ -16,7 +16,7 @@ from tercel.plan.memory import Ref
 
 
 def describe(stages: Sequence[Stage]) -> str:
-    names = {(0.0, np.inf): "relu", (0.0, 6.0): "relu6"}
+    names: dict[tuple[float, ...], str] = {(0.0, np.inf): "relu", (0.0, 6.0): "relu6"}
     return " ".join(names.get(stage.numbers, "clamp") if stage.kind == "clamp" else stage.kind for stage in stages)
 
 

@@ -88,7 +88,7 @@ def add_product(work: Workload, product: Product, remark: str) -> None:
     sums_offset = round_up(band_rows * x.output * 8, ALIGNMENT)
     staged_offset = sums_offset + (band_rows * x.output * panels.columns * 4 if len(segments) > block_segments else 0)
     staged_bytes = ((band_rows - 1) * y.stride + y.span) * staged_width * product.channels * 4
-    args = sweep.band_args(band_rows) | {
+    args: dict[str, Word] = sweep.band_args(band_rows) | {
         "in": product.source,
         "weights": product.weights,
         "bias": product.bias,

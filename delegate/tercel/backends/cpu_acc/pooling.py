@@ -8,6 +8,7 @@ from tercel.backends.cpu_acc.epilogue import describe
 from tercel.backends.cpu_acc.kernels import real
 from tercel.backends.cpu_acc.sweep import Sweep
 from tercel.backends.cpu_acc.workload import Workload, divide_up
+from tercel.plan.builder import Word
 
 _KERNELS = {"MAX_POOL_2D": "max_pool", "AVERAGE_POOL_2D": "average_pool"}
 
@@ -17,7 +18,7 @@ def _lower_pooling(work: Workload) -> None:
     source, output = node.input(), node.output
     low, high = node.epilogue[0].numbers if node.epilogue else (-math.inf, math.inf)
     band_rows = sweep.band_rows(work, output.channels)
-    args = sweep.band_args(band_rows) | {
+    args: dict[str, Word] = sweep.band_args(band_rows) | {
         "in": work.plan.ref(source),
         "out": work.plan.ref(output),
         "channels": output.channels,

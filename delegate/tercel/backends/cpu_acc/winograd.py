@@ -12,6 +12,7 @@ from tercel.backends.cpu_acc.panels import Panels
 from tercel.backends.cpu_acc.sweep import Sweep
 from tercel.backends.cpu_acc.workload import Workload, divide_up, even_size
 from tercel.graph.constant import Array, Constant
+from tercel.plan.builder import Word
 from tercel.plan.memory import ALIGNMENT, round_up
 
 # For each number of outputs along an axis: the filter transform in integers, and what to divide it by.
@@ -123,7 +124,7 @@ def add_winograd(work: Workload, sweep: Sweep, tiling: Tiling, panels: Panels) -
     values_stride = _odd_lines(task_tiles * tile_stride)
     sums_offset = values_offset + positions * values_stride
     sums_stride = _odd_lines(task_tiles * panels.columns * 4)
-    args = sweep.image_args() | {
+    args: dict[str, Word] = sweep.image_args() | {
         "in": plan.ref(source),
         "weights": plan.weights(filters.derive(("winograd", tiling, panels), lambda w: _pack(w, tiling, panels))),
         "bias": plan.weights(panels.pack_bias(node.optional(2))),
