@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tercel.backends.quantized_conditions import quantization_conditions
 from tercel.backends.support import Condition, Row
 from tercel.graph.ops import OPERATORS
 from tercel.graph.ops.activations import CLAMPS, FUSED_ACTIVATION
@@ -27,6 +28,18 @@ SOME_WEIGHTS = Condition(
     "weights that are not empty", lambda node: not node.input(1).constant or node.input(1).size > 0
 )
 CONSTANT_WEIGHTS = constant_inputs("constant weights and bias", 1, 2)
+_PARTICULAR = {
+    "ARG_MAX": Condition(
+        "an output of the type that output_type names",
+        lambda node: node.attrs["output_type"].lower() == node.output.dtype,
+    ),
+    "PACK": Condition("as many inputs as values_count", lambda node: node.attrs["values_count"] == len(node.inputs)),
+    "RESIZE_BILINEAR": Condition(
+        "at most one of align_corners and half_pixel_centers",
+        lambda node: not (node.attrs["align_corners"] and node.attrs["half_pixel_centers"]),
+    ),
+    "UNPACK": Condition("as many outputs as num", lambda node: node.attrs["num"] == len(node.outputs)),
+}
 
 
 def common_conditions(op: str) -> tuple[Condition, ...]:
@@ -44,9 +57,13 @@ def common_conditions(op: str) -> tuple[Condition, ...]:
         conditions.append(KNOWN_PADDING)
     if "weights_format" in attributes:
         conditions += [PLAIN_WEIGHTS, SOME_WEIGHTS]
+    if op in _PARTICULAR:
+        conditions.append(_PARTICULAR[op])
     return tuple(conditions)
 
 
 def row(op: str, signature: str, *conditions: Condition, types: tuple[str, ...] = ("float32",)) -> Row:
-    """A LayerSupport row with the operator's common conditions, and then the backend's own."""
-    return Row(op, signature, types, (*common_conditions(op), *conditions))
+    """A LayerSupport row with the operator's common conditions, those of its quantization, and then the backend's."""
+    has_8_bits = any("int8" in text for text in (signature, *types))
+    quantization = quantization_conditions(op) if has_8_bits else ()
+    return Row(op, signature, types, (*common_conditions(op), *quantization, *conditions))

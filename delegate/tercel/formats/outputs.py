@@ -5,6 +5,7 @@ import dataclasses
 from tercel.errors import ShapeError, TercelError
 from tercel.graph.ir import Node, Quantization, Shape, Tensor
 from tercel.graph.ops import OPERATORS
+from tercel.graph.ops.activations import FIXED_OUTPUTS
 
 # The input whose type the output has, where it is not the first.
 _DATA_INPUT = {"TRANSPOSE_CONV": 2, "CONV_3D_TRANSPOSE": 2, "SPLIT": 1, "SELECT": 1, "SELECT_V2": 1, "FILL": 1}
@@ -18,14 +19,6 @@ _FIXED_TYPES = {
 }
 # The attribute that must agree with the output's type.
 TYPE_ATTRIBUTES = {"ARG_MAX": "output_type", "ARG_MIN": "output_type", "SHAPE": "out_type", "CAST": "out_data_type"}
-# The scale and the int8 zero point that TFLite requires of these outputs.
-_FIXED_RANGES = {
-    "LOGISTIC": (1 / 256, -128),
-    "SOFTMAX": (1 / 256, -128),
-    "TANH": (1 / 128, 0),
-    "L2_NORMALIZATION": (1 / 128, 0),
-    "LOG_SOFTMAX": (1 / 16, 127),
-}
 # Two sizes to try for dynamic dimensions: an output dimension that differs between them is dynamic too.
 _PROBE_SIZES = (240, 480)
 
@@ -81,7 +74,7 @@ def output_quantization(node: Node, dtype: str) -> Quantization | None:
     data = _data_input(node)
     if data is None or data.quantization is None or data.dtype != dtype:
         return None
-    if node.op in _FIXED_RANGES and dtype in ("int8", "uint8"):
-        scale, zero_point = _FIXED_RANGES[node.op]
+    if node.op in FIXED_OUTPUTS and dtype in ("int8", "uint8"):
+        scale, zero_point = FIXED_OUTPUTS[node.op]
         return Quantization((scale,), (zero_point + (128 if dtype == "uint8" else 0),))
     return data.quantization

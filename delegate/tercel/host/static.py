@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from tercel.graph.constant import Array, Constant
+from tercel.backends.quantization import covers, dequantize
+from tercel.graph.constant import Constant
 from tercel.graph.ir import Node, Tensor
 from tercel.host.description import Subgraph
 from tercel.host.names import NUMPY_TYPES
@@ -14,21 +15,9 @@ def _dequantized(source: Tensor, stored: Constant) -> Constant | None:
     if source.dtype == "float16":
         return stored.derive("float32", lambda values: values.astype(np.float32))
     quantization = source.quantization
-    if source.dtype not in ("int8", "uint8", "int16") or quantization is None:
+    if source.dtype not in ("int8", "uint8", "int16") or quantization is None or not covers(quantization, source.shape):
         return None
-    along_axis = [1] * len(source.shape)
-    if not quantization.per_tensor:
-        count, axis = len(quantization.scales), quantization.axis
-        if source.shape[axis : axis + 1] != (count,) or len(quantization.zero_points) != count:
-            return None
-        along_axis[axis] = count
-
-    def dequantize(values: Array) -> Array:
-        scales = np.array(quantization.scales, np.float32).reshape(along_axis)
-        zero_points = np.array(quantization.zero_points[: scales.size], np.float32).reshape(along_axis)
-        return (values.astype(np.float32) - zero_points) * scales
-
-    return stored.derive(("dequantize", quantization), dequantize)
+    return stored.derive(("dequantize", quantization), lambda values: dequantize(values, quantization))
 
 
 def _unpacked(node: Node, subgraph: Subgraph) -> Constant | None:

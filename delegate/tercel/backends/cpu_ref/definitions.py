@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tercel.backends.cpu_ref import elementwise, layout, matrices, reductions, windows
+from tercel.backends.cpu_ref import dynamic_range, elementwise, layout, matrices, quantized, reductions, windows
+from tercel.backends.quantization import STORED_RANGES, is_dynamic_range, quantized_bounds
 from tercel.graph.constant import Array
 from tercel.graph.ir import Node
-from tercel.graph.ops.activations import FUSED_ACTIVATION
+from tercel.graph.ops.activations import FUSED_ACTIVATION, activation_bounds
 
 # A definition takes the node and then its inputs. It gives one array, or a list if the operator has several outputs.
 DEFINITIONS: dict[str, Callable[..., Array | list[Array]]] = {
@@ -21,18 +22,36 @@ DEFINITIONS: dict[str, Callable[..., Array | list[Array]]] = {
 }
 
 
+def _compute(node: Node, inputs: Sequence[Array | None]) -> Array | list[Array]:
+    definition = DEFINITIONS[node.op]
+    if node.op in quantized.FORMS and node.output.dtype in STORED_RANGES and node.output.quantization:
+        return quantized.FORMS[node.op](definition, node, *inputs)
+    if is_dynamic_range(node):
+        return dynamic_range.compute(definition, node, inputs)
+    return definition(node, *inputs)
+
+
+def _activate(node: Node, result: Array) -> Array:
+    activation = node.attrs.get(FUSED_ACTIVATION.name, "NONE")
+    if activation != "NONE" and node.output.dtype in STORED_RANGES:
+        return np.clip(result, *quantized_bounds(node.output, *activation_bounds(activation)))
+    return elementwise.clamp(result, activation)
+
+
 def evaluate(node: Node, inputs: Sequence[Array | None]) -> list[Array]:
-    """The outputs of a node whose shapes are inferred. They are contiguous, and may be views of the inputs."""
+    """The outputs of a node whose shapes are inferred. They are contiguous, and may be views of the inputs.
+
+    An elementwise node takes inputs of any shapes, whatever those of its tensors, so that it can be tabulated.
+    """
     assert not node.epilogue, "an epilogue belongs to the backend that fused it"
-    if not any(tensor.size for tensor in node.outputs):
+    any_shape = node.op in elementwise.DEFINITIONS
+    if not any_shape and not any(tensor.size for tensor in node.outputs):
         return [np.zeros(tensor.shape, tensor.dtype) for tensor in node.outputs]
     # NaN and infinity are results like any other.
     with np.errstate(all="ignore"):
-        result = DEFINITIONS[node.op](node, *inputs)
-        results = result if isinstance(result, list) else [result]
-        if FUSED_ACTIVATION.name in node.attrs:
-            results[0] = elementwise.clamp(results[0], node.attrs[FUSED_ACTIVATION.name])
+        result = _compute(node, inputs)
+        results = result if isinstance(result, list) else [_activate(node, result)]
         return [
-            np.asarray(array, tensor.dtype, order="C").reshape(tensor.shape)
+            np.asarray(array, tensor.dtype, order="C").reshape(np.shape(array) if any_shape else tensor.shape)
             for array, tensor in zip(results, node.outputs, strict=True)
         ]

@@ -7,6 +7,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tercel.backends.quantization import dequantize
+from tercel.errors import TercelError
 from tercel.graph.constant import Array
 from tercel.graph.ir import Node
 from tercel.graph.ops.activations import activation_bounds
@@ -34,27 +36,59 @@ def _gelu(node: Node, x: Array) -> Array:
 
 
 def _dequantize(node: Node, x: Array) -> Array:
-    if x.dtype.kind == "f":
-        return x
-    affine = node.input().affine
-    shape = [-1 if axis == affine.axis else 1 for axis in range(x.ndim)]
-    return (x - np.reshape(affine.zero_points, shape)) * np.reshape(affine.scales, shape)
+    return x if x.dtype.kind == "f" else dequantize(x, node.input().affine)
+
+
+def _check_divisor(node: Node, divisor: Array) -> None:
+    if not divisor.all():
+        raise TercelError(f"{node.op} divides an integer by zero")
+
+
+def _divide(node: Node, a: Array, b: Array) -> Array:
+    if a.dtype.kind == "f":
+        return a / b
+    _check_divisor(node, b)
+    return (a / b).astype(np.int64).astype(a.dtype)  # towards zero
+
+
+def _floor_divide(node: Node, a: Array, b: Array) -> Array:
+    if a.dtype.kind == "f":
+        return np.floor(a.astype(np.float64) / b)
+    _check_divisor(node, b)
+    return (a.astype(np.int64) // b).astype(a.dtype)
+
+
+def _cast(node: Node, x: Array) -> Array:
+    """A float that no integer holds saturates, and NaN gives the largest, as in LiteRT. Older runtimes vary."""
+    dtype = np.dtype(node.output.dtype)
+    if x.dtype.kind != "f" or dtype.kind not in "iu":
+        return x.astype(dtype)
+    limits = np.iinfo(dtype)
+    within = np.maximum(x, np.float32(limits.min)).astype(dtype)
+    return np.where(x < np.float32(limits.max), within, dtype.type(limits.max))
 
 
 DEFINITIONS: dict[str, Callable[..., Array]] = {
     "ADD": lambda node, a, b: a + b,
+    "CAST": _cast,
     "DEQUANTIZE": _dequantize,
+    "DIV": _divide,
+    "FLOOR_DIV": _floor_divide,
     "GELU": _gelu,
+    "HARD_SWISH": lambda node, x: x.astype(np.float64) * np.clip(x + np.float32(3), 0, 6) / 6,
     "LEAKY_RELU": lambda node, x: np.where(x > 0, x, x * np.float32(node.attrs["alpha"])),
     "LOGISTIC": lambda node, x: 1 / (1 + np.exp(-x.astype(np.float64))),
     "MAXIMUM": _maximum,
     "MINIMUM": _minimum,
     "MUL": lambda node, a, b: a * b,
     "PRELU": lambda node, x, slope: np.where(x >= 0, x, x * slope),
+    "QUANTIZE": lambda node, x: x,  # the real value stays
     "RELU": lambda node, x: clamp(x, "RELU"),
     "RELU6": lambda node, x: clamp(x, "RELU6"),
     "RSQRT": lambda node, x: 1 / np.sqrt(x),
+    "SQRT": lambda node, x: np.sqrt(x),
     "SQUARE": lambda node, x: x * x,
     "SQUARED_DIFFERENCE": lambda node, a, b: np.square(a - b),
     "SUB": lambda node, a, b: a - b,
+    "TANH": lambda node, x: np.tanh(x.astype(np.float64)),
 }

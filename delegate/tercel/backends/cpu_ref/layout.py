@@ -1,15 +1,17 @@
-"""Operators that move values without changing them."""
+"""Operators that move values, and resizing."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
+from tercel.errors import TercelError
 from tercel.graph.constant import Array
 from tercel.graph.ir import Node
-from tercel.graph.ops.layout import paddings_of, permutation_of
-from tercel.graph.ops.resize import nearest_indices
+from tercel.graph.ops.layout import paddings_of, permutation_of, stacking_axis
+from tercel.graph.ops.resize import bilinear_taps, nearest_indices
 
 
 def _resize_nearest(node: Node, image: Array, _size: Array) -> Array:
@@ -19,8 +21,32 @@ def _resize_nearest(node: Node, image: Array, _size: Array) -> Array:
     return image
 
 
+def _resize_bilinear(node: Node, image: Array, _size: Array) -> Array:
+    convention = node.attrs["align_corners"], node.attrs["half_pixel_centers"]
+    for axis in (1, 2):
+        lower, upper, fraction = bilinear_taps(
+            image.shape[axis], node.output.shape[axis], *convention, node.output.dtype
+        )
+        weight = fraction.astype(np.float64).reshape(-1, *[1] * (3 - axis))
+        image = image.take(lower, axis) * (1 - weight) + image.take(upper, axis) * weight
+    return image
+
+
 def _pad(node: Node, x: Array, _paddings: Array) -> Array:
-    return np.pad(x, paddings_of(node)) if x.ndim else x
+    quantization = node.output.quantization
+    zero = quantization.zero_point if quantization and x.dtype.name in ("int8", "uint8", "int16") else 0
+    return np.pad(x, paddings_of(node), constant_values=zero) if x.ndim else x
+
+
+def _gather_nd(node: Node, x: Array, indices: Array) -> Array:
+    """As in TFLite, a coordinate may pass the end of its axis, so long as the slice that it finds is in the input."""
+    indexed = x.shape[: indices.shape[-1]]
+    slices = x.reshape(math.prod(indexed), -1)
+    strides = np.array([math.prod(indexed[axis + 1 :]) for axis in range(len(indexed))], np.int64)
+    places = np.minimum(indices.astype(np.int64), len(slices)) @ strides
+    if (indices < 0).any() or (places >= len(slices)).any():
+        raise TercelError(f"an index of GATHER_ND is out of range for the input {list(x.shape)}")
+    return slices[places]
 
 
 def _reshape(node: Node, x: Array, _shape: Array | None = None) -> Array:
@@ -35,10 +61,14 @@ def _concatenation(node: Node, *parts: Array) -> Array:
     return np.concatenate([np.atleast_1d(part) for part in parts], node.attrs["axis"])
 
 
-DEFINITIONS: dict[str, Callable[..., Array]] = {
+DEFINITIONS: dict[str, Callable[..., Array | list[Array]]] = {
     "CONCATENATION": _concatenation,
+    "GATHER_ND": _gather_nd,
+    "PACK": lambda node, *parts: np.stack(parts, stacking_axis(node)),
     "PAD": _pad,
     "RESHAPE": _reshape,
+    "RESIZE_BILINEAR": _resize_bilinear,
     "RESIZE_NEAREST_NEIGHBOR": _resize_nearest,
     "TRANSPOSE": _transpose,
+    "UNPACK": lambda node, x: list(np.moveaxis(x, stacking_axis(node), 0)),
 }

@@ -1,4 +1,4 @@
-"""Operators that sum along axes."""
+"""Operators that sum or search along axes."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from tercel.graph.constant import Array
 from tercel.graph.ir import Node
-from tercel.graph.ops.reductions import reduced_axes
+from tercel.graph.ops.reductions import reduced_axes, searched_axis
 
 
 def _mean(node: Node, x: Array, _axes: Array) -> Array:
@@ -20,4 +20,12 @@ def _softmax(node: Node, x: Array) -> Array:
     return powers / powers.sum(-1, keepdims=True)
 
 
-DEFINITIONS: dict[str, Callable[..., Array]] = {"MEAN": _mean, "SOFTMAX": _softmax}
+def _arg_max(node: Node, x: Array, _axis: Array) -> Array:
+    rows = np.moveaxis(x, searched_axis(node), -1)
+    if x.dtype.kind != "f":
+        return np.asarray(rows.argmax(-1))
+    # TFLite keeps the first value until another is greater, which none is than NaN, and NaN never is.
+    return np.where(np.isnan(rows[..., 0]), 0, np.fmax(rows, -np.inf).argmax(-1))
+
+
+DEFINITIONS: dict[str, Callable[..., Array]] = {"ARG_MAX": _arg_max, "MEAN": _mean, "SOFTMAX": _softmax}

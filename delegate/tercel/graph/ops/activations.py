@@ -20,6 +20,15 @@ CLAMPS = {
     "RELU6": (0.0, 6.0),
 }
 
+# The scale and the int8 zero point that TFLite requires of these outputs.
+FIXED_OUTPUTS = {
+    "LOGISTIC": (1 / 256, -128),
+    "SOFTMAX": (1 / 256, -128),
+    "TANH": (1 / 128, 0),
+    "L2_NORMALIZATION": (1 / 128, 0),
+    "LOG_SOFTMAX": (1 / 16, 127),
+}
+
 
 def activation_bounds(name: str) -> tuple[float, float]:
     """The range to which a fused activation, or the operator of the same name, clamps."""
