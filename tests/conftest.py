@@ -5,6 +5,9 @@ with `cpu_acc` runs on the latter only. Either argument is a dict of options for
 """
 
 import os
+import subprocess
+import sys
+import textwrap
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -60,6 +63,24 @@ def pytest_collection_modifyitems(config, items):
         else:
             reason = f"needs {' or '.join(marker.args)}, and the runtime here is {load_runtime().name}"
             item.add_marker(pytest.mark.skip(reason=reason))
+
+
+@pytest.fixture
+def run_script(tmp_path):
+    """Runs Python in a new process that has `Interpreter` and `load_delegate`, and the model in model.tflite."""
+    from support import RUNTIME
+
+    def run(source, network):
+        network.save(tmp_path / "model.tflite")
+        script = f"from {RUNTIME.Interpreter.__module__} import Interpreter, load_delegate\n{textwrap.dedent(source)}"
+        folders = [os.path.abspath(folder) for folder in sys.path]
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(folders)}
+        command = [sys.executable, "-c", script]
+        result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=120)
+        assert result.returncode == 0, result.stderr
+        return result
+
+    return run
 
 
 def _forbid_skip(report):

@@ -1,7 +1,10 @@
 #include "runtime/plan.h"
 
+#include <algorithm>
 #include <cstring>
+#include <iterator>
 #include <stdexcept>
+#include <string_view>
 
 #include "runtime/isa.h"
 
@@ -10,37 +13,49 @@ namespace {
 
 // Steps that belong to no instruction set.
 constexpr int64_t kRuntimeSteps = -1;
-enum RuntimeStep { kCallbackStep, kCopyStep };
 
-struct CopyArgs {
+TERCEL_ARGS(CopyArgs, {
   Ref from, to;
   Int size_bytes;
-};
+});
 
 void Copy(const void* raw, const Task& task) {
   const auto& args = *static_cast<const CopyArgs*>(raw);
   std::memmove(task.At<char>(args.to), task.At<char>(args.from), args.size_bytes);
 }
 
+const Kernel kRuntimeKernels[] = {{"callback", nullptr, "{ Int number; }"}, {"copy", Copy, kCopyArgsLayout}};
+
 void Require(bool condition, const char* message) {
   if (!condition) throw std::runtime_error(message);
 }
 
-KernelFunction FindKernel(int64_t isa, int64_t kernel) {
-  if (isa == kRuntimeSteps) return kernel == kCopyStep ? Copy : nullptr;
+const Kernel& FindKernel(int64_t isa, int64_t kernel) {
+  if (isa == kRuntimeSteps) {
+    Require(static_cast<uint64_t>(kernel) < std::size(kRuntimeKernels), "the plan names an unknown kernel");
+    return kRuntimeKernels[kernel];
+  }
   const auto& sets = InstructionSets();
   Require(static_cast<uint64_t>(isa) < sets.size() && sets[isa].usable,
           "the plan needs an instruction set that this CPU lacks");
   const auto& kernels = sets[isa].kernels;
   Require(static_cast<uint64_t>(kernel) < kernels.size() && kernels[kernel]->function,
           "the plan names an unknown kernel");
-  return kernels[kernel]->function;
+  return *kernels[kernel];
+}
+
+// In a layout, a comma or a semicolon ends each member.
+int64_t ArgumentWords(const Kernel& kernel) {
+  const std::string_view layout = kernel.layout;
+  return std::count_if(layout.begin(), layout.end(), [](char c) { return c == ',' || c == ';'; });
 }
 
 }  // namespace
 
 Plan::Plan(const int64_t* words, size_t count) : words_(words, words + count) {
   Require(count >= kHeaderWords && words_[0] == kVersion, "the plan is of another version");
+  for (size_t i = 1; i < kHeaderWords; ++i)
+    Require(static_cast<uint64_t>(words_[i]) >> Ref::kOffsetBits == 0, "the plan has an impossible size");
   size_t position = kHeaderWords;
   const auto take = [&](uint64_t length) {
     Require(length <= count - position, "the plan is truncated");
@@ -50,7 +65,10 @@ Plan::Plan(const int64_t* words, size_t count) : words_(words, words + count) {
   take(weight_count());
   for (int64_t i = 0; i < words_[6]; ++i) {
     const int64_t* head = take(4);
-    steps_.push_back({FindKernel(head[0], head[1]), take(head[3]), head[2]});
+    const Kernel& kernel = FindKernel(head[0], head[1]);
+    Require(head[2] >= 0 && head[3] == ArgumentWords(kernel),
+            "the plan has a step that does not fit its kernel");
+    steps_.push_back({kernel.function, take(head[3]), head[2]});
     has_parallel_steps_ |= head[2] > 1;
   }
   take(words_[7]);

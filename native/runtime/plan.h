@@ -28,7 +28,8 @@ class Plan {
   static constexpr int64_t kVersion = 1;
   enum Slot { kNullSlot, kArenaSlot, kTableSlot, kFirstInputSlot };
 
-  // Copies the words. Throws std::runtime_error if they are not a plan that this CPU can run.
+  // Copies the words. Throws std::runtime_error if they are not a plan that this CPU can run. Only the
+  // structure is checked: the values of arguments and the addresses of weights are trusted.
   Plan(const int64_t* words, size_t count);
   Plan(const Plan&) = delete;
   Plan& operator=(const Plan&) = delete;
