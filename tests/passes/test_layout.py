@@ -131,5 +131,5 @@ def test_other_axes_are_not_taken_for_channels(axis):
 def test_cpu_ref_sees_only_whole_tensors(on_cpu_ref, copies):
     net, x = start()
     y, z = net.conv(x), net.conv(x, 2)
-    outputs = net.op("RELU", y), net.op("RELU", net.concat(z, y))
+    outputs = net.pool(y), net.op("RELU", net.concat(z, y))
     assert Compiled(net, *outputs, on_cpu_ref={on_cpu_ref}).copies(3) == copies
