@@ -13,7 +13,9 @@ from tercel.graph.constant import Array
 from tercel.graph.ir import Node
 from tercel.graph.ops.activations import activation_bounds
 
-_erfc = np.vectorize(math.erfc, otypes=[np.float64])
+
+def _erfc(x: Array) -> Array:
+    return np.fromiter(map(math.erfc, x.ravel().tolist()), np.float64).reshape(x.shape)
 
 
 def clamp(x: Array, activation: str) -> Array:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 
 import numpy as np
@@ -39,14 +38,9 @@ def _pad(node: Node, x: Array, _paddings: Array) -> Array:
 
 
 def _gather_nd(node: Node, x: Array, indices: Array) -> Array:
-    """As in TFLite, a coordinate may pass the end of its axis, so long as the slice that it finds is in the input."""
-    indexed = x.shape[: indices.shape[-1]]
-    slices = x.reshape(math.prod(indexed), -1)
-    strides = np.array([math.prod(indexed[axis + 1 :]) for axis in range(len(indexed))], np.int64)
-    places = np.minimum(indices.astype(np.int64), len(slices)) @ strides
-    if (indices < 0).any() or (places >= len(slices)).any():
+    if ((indices < 0) | (indices >= x.shape[: indices.shape[-1]])).any():
         raise TercelError(f"an index of GATHER_ND is out of range for the input {list(x.shape)}")
-    return slices[places]
+    return np.broadcast_to(x[tuple(np.moveaxis(indices, -1, 0))], node.output.shape).copy()
 
 
 def _reshape(node: Node, x: Array, _shape: Array | None = None) -> Array:

@@ -21,11 +21,9 @@ def _softmax(node: Node, x: Array) -> Array:
 
 
 def _arg_max(node: Node, x: Array, _axis: Array) -> Array:
-    rows = np.moveaxis(x, searched_axis(node), -1)
-    if x.dtype.kind != "f":
-        return np.asarray(rows.argmax(-1))
-    # TFLite keeps the first value until another is greater, which none is than NaN, and NaN never is.
-    return np.where(np.isnan(rows[..., 0]), 0, np.fmax(rows, -np.inf).argmax(-1))
+    """The first of the largest values. LiteRT passes over NaN, and gives 0 where there is nothing else."""
+    axis = searched_axis(node)
+    return np.asarray((x == np.fmax.reduce(x, axis, keepdims=True)).argmax(axis))
 
 
 DEFINITIONS: dict[str, Callable[..., Array]] = {"ARG_MAX": _arg_max, "MEAN": _mean, "SOFTMAX": _softmax}
