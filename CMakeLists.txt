@@ -30,7 +30,7 @@ function(add_kernels isa)
   target_compile_definitions(kernels_${isa} PRIVATE TERCEL_ISA=${isa} TERCEL_ISA_${upper_isa})
   # Without contraction, a multiply and an add fuse only where a kernel says so, and rounding is predictable.
   target_compile_options(kernels_${isa} PRIVATE -O2 -ffp-contract=off -fwrapv -fno-math-errno
-                                                -fno-strict-aliasing -fno-exceptions ${ARGN})
+                                                -fno-strict-aliasing -fno-exceptions -fopenmp-simd ${ARGN})
   target_compile_definitions(tercel PRIVATE TERCEL_HAS_${upper_isa})
   target_link_libraries(tercel PRIVATE kernels_${isa})
 endfunction()

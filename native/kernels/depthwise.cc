@@ -1,4 +1,7 @@
 // Depthwise convolution with one filter for each channel. Taps that fall on padding are skipped.
+//
+// int8 values are multiplied as floats, which is exact while the sums stay under 2^24. A fused multiply-add
+// on one value is as fast as a multiply and an add on a pair, and needs no interleaving.
 #include "kernels/epilogue.h"
 
 namespace tercel::TERCEL_ISA {
@@ -7,7 +10,7 @@ namespace {
 // A task is a band of output rows of one image. Weights are [vector of channels][bias, then taps][kLanes].
 TERCEL_ARGS(DepthwiseArgs, {
   Ref in, weights, epilogue;
-  Int height, width, channels, in_stride;
+  Int height, width, channels, in_stride, zero_point;
   Int size_y, size_x, stride_y, stride_x, dilation_y, dilation_x, pad_top, pad_left;
   Int out_height, out_width, band_rows, bands;
 });
@@ -15,8 +18,10 @@ TERCEL_ARGS(DepthwiseArgs, {
 // Outputs along a row that are computed together, so that neighbours share their loads.
 constexpr int kRun = 8;
 
+template <class Item>
 struct Run {
-  const float* image;
+  const Item* image;
+  I32 zero_point;
   Int offset;  // of the first tap of the first row in the image; it may lie to the left of the image
   Int rows, row_stride, pixel_stride;
   Int begin, end;  // the input columns, counted from the first tap, that are in the image
@@ -27,12 +32,17 @@ struct Run {
 enum Border { kNone, kColumns, kColumnsAndChannels };
 
 template <Border kBorder>
-TERCEL_INLINE F32 Read(const float* from, Int lanes) {
+TERCEL_INLINE F32 Read(const float* from, I32, Int lanes) {
   return kBorder == kColumnsAndChannels ? LoadFirst(from, lanes) : Load(from);
 }
 
-template <int kSize, int kStride, Border kBorder>
-TERCEL_INLINE void AddRow(const DepthwiseArgs& args, const Run& run, Int offset, const float* weights,
+template <Border kBorder>
+TERCEL_INLINE F32 Read(const int8_t* from, I32 zero_point, Int lanes) {
+  return ToFloat((kBorder == kColumnsAndChannels ? LoadFirst(from, lanes) : Load(from)) - zero_point);
+}
+
+template <int kSize, int kStride, Border kBorder, class Item>
+TERCEL_INLINE void AddRow(const DepthwiseArgs& args, const Run<Item>& run, Int offset, const float* weights,
                           Int lanes, F32 (&sums)[kRun][1]) {
   const Int begin = run.begin, end = run.end, pixel_stride = run.pixel_stride;
   if constexpr (kSize == 0) {
@@ -41,8 +51,8 @@ TERCEL_INLINE void AddRow(const DepthwiseArgs& args, const Run& run, Int offset,
       Int x = tap * args.dilation_x;
       TERCEL_UNROLL for (int i = 0; i < kRun; ++i, x += args.stride_x) {
         if (kBorder != kNone && (x < begin || x >= end)) continue;
-        sums[i][0] =
-            MulAdd(Read<kBorder>(run.image + (offset + x * pixel_stride), lanes), weight, sums[i][0]);
+        sums[i][0] = MulAdd(Read<kBorder>(run.image + (offset + x * pixel_stride), run.zero_point, lanes),
+                            weight, sums[i][0]);
       }
     }
   } else {
@@ -52,7 +62,7 @@ TERCEL_INLINE void AddRow(const DepthwiseArgs& args, const Run& run, Int offset,
       asm("" : "+r"(offset));  // else the compiler keeps an offset for each column, on the stack
       if (kBorder != kNone && x >= end) break;
       if (kBorder != kNone && x < kSize && x < begin) continue;
-      const F32 value = Read<kBorder>(run.image + offset, lanes);
+      const F32 value = Read<kBorder>(run.image + offset, run.zero_point, lanes);
       TERCEL_UNROLL for (int i = 0; i < kRun; ++i) {
         const int tap = x - i * kStride;
         if (tap >= 0 && tap < kSize) AddProduct(sums[i][0], value, taps[tap]);
@@ -61,8 +71,8 @@ TERCEL_INLINE void AddRow(const DepthwiseArgs& args, const Run& run, Int offset,
   }
 }
 
-template <int kSize, int kStride, Border kBorder, class Output>
-void ComputeRun(const DepthwiseArgs& args, const Run& run, const Output& output, Int channel, Int end) {
+template <int kSize, int kStride, Border kBorder, class Item, class Output>
+void ComputeRun(const DepthwiseArgs& args, const Run<Item>& run, const Output& output, Int channel, Int end) {
   const Int vector_weights = 1 + args.size_y * args.size_x, row_weights = args.size_x * kLanes;
   for (; channel < end; channel += kLanes) {
     const Int lanes = kBorder == kColumnsAndChannels ? end - channel : kLanes;
@@ -80,15 +90,16 @@ void ComputeRun(const DepthwiseArgs& args, const Run& run, const Output& output,
 
 // kSize and kStride are those along a row. A size of 0 takes any size, stride and dilation; the others need
 // less padding on the left than their size.
-template <int kSize, int kStride>
+template <class Item, class Output, int kSize, int kStride>
 void Depthwise(const DepthwiseArgs& args, const Task& task) {
   const Int image = task.index / args.bands, first_y = task.index % args.bands * args.band_rows;
   const Int end_y = Min(first_y + args.band_rows, args.out_height);
   const Int whole = args.channels / kLanes * kLanes;
   const Int span = (kRun - 1) * args.stride_x + (args.size_x - 1) * args.dilation_x + 1;
-  const FloatOutput output(*task.At<const Epilogue>(args.epilogue), task);
-  Run run;
-  run.image = task.At<const float>(args.in) + image * args.height * args.width * args.in_stride;
+  const Output output(*task.At<const Epilogue>(args.epilogue), task);
+  Run<Item> run;
+  run.zero_point = Splat(int32_t(args.zero_point));
+  run.image = task.At<const Item>(args.in) + image * args.height * args.width * args.in_stride;
   run.pixel_stride = args.in_stride;
   run.row_stride = args.dilation_y * args.width * run.pixel_stride;
   run.weights = task.At<const float>(args.weights);
@@ -117,15 +128,23 @@ void Depthwise(const DepthwiseArgs& args, const Task& task) {
   }
 }
 
-template <int kSize, int kStride>
+template <class Item, class Output, int kSize, int kStride>
 constexpr Kernel Variant(const char* name) {
-  return {name, Entry<DepthwiseArgs, Depthwise<kSize, kStride>>, kDepthwiseArgsLayout, kRun, kLanes};
+  return {name, Entry<DepthwiseArgs, Depthwise<Item, Output, kSize, kStride>>, kDepthwiseArgsLayout, kRun,
+          kLanes};
 }
 
 constexpr Kernel kKernels[] = {
-    Variant<0, 0>("depthwise_float32"),     Variant<3, 1>("depthwise_3s1_float32"),
-    Variant<3, 2>("depthwise_3s2_float32"), Variant<5, 1>("depthwise_5s1_float32"),
-    Variant<5, 2>("depthwise_5s2_float32"),
+    Variant<float, FloatOutput, 0, 0>("depthwise_float32"),
+    Variant<float, FloatOutput, 3, 1>("depthwise_3s1_float32"),
+    Variant<float, FloatOutput, 3, 2>("depthwise_3s2_float32"),
+    Variant<float, FloatOutput, 5, 1>("depthwise_5s1_float32"),
+    Variant<float, FloatOutput, 5, 2>("depthwise_5s2_float32"),
+    Variant<int8_t, QuantizedOutput, 0, 0>("depthwise_int8"),
+    Variant<int8_t, QuantizedOutput, 3, 1>("depthwise_3s1_int8"),
+    Variant<int8_t, QuantizedOutput, 3, 2>("depthwise_3s2_int8"),
+    Variant<int8_t, QuantizedOutput, 5, 1>("depthwise_5s1_int8"),
+    Variant<int8_t, QuantizedOutput, 5, 2>("depthwise_5s2_int8"),
 };
 
 }  // namespace

@@ -6,11 +6,13 @@
 
 namespace tercel::TERCEL_ISA {
 
-// In order: add the residual, which may have fewer channels than the output; multiply negative values by
-// the slope; clamp; run the stages. Strides count elements. `slope` is padded by a vector.
+// A float output, in order: add the residual, which may have fewer channels than the output; multiply
+// negative values by the slope; clamp. An int8 output: scale, round, add the zero point, clamp.
+// Then the stages run. Strides count elements. The arrays with a value for each channel are padded by a
+// vector.
 TERCEL_ARGS(Epilogue, {
-  Ref out, residual, slope, stages;
-  Int out_stride, residual_stride, residual_channels, stage_count, clamps;
+  Ref out, residual, slope, scales, offsets, pixel_scales, stages;
+  Int out_stride, residual_stride, residual_channels, stage_count, clamps, zero_point;
   Real low, high;
 });
 
@@ -102,6 +104,86 @@ class FloatOutput : public OutputMatrix<float> {
   const float* residual_;
   const float* slope_;
   float low_, high_;
+};
+
+// For a layer with integer weights whose float input was quantized as it ran.
+class DequantizedOutput : public FloatOutput {
+ public:
+  using FloatOutput::FloatOutput;
+
+  template <int kVectors>
+  TERCEL_INLINE void Write(I32 (&row)[1][kVectors], Int pixel, Int, Int column, Int columns) const {
+    const float pixel_scale = task_.At<const float>(epilogue_.pixel_scales)[pixel];
+    F32 values[1][kVectors];
+    TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) {
+      const F32 scale = Load(task_.At<const float>(epilogue_.scales) + column + v * kLanes) * pixel_scale;
+      values[0][v] =
+          ToFloat(row[0][v]) * scale + Load(task_.At<const float>(epilogue_.offsets) + column + v * kLanes);
+    }
+    FloatOutput::Write(values, pixel, 1, column, columns);
+  }
+};
+
+class QuantizedOutput : public OutputMatrix<int8_t> {
+ public:
+  TERCEL_INLINE QuantizedOutput(const Epilogue& epilogue, const Task& task)
+      : OutputMatrix(epilogue, task),
+        scales_(task.At<const float>(epilogue.scales)),
+        offsets_(task.At<const float>(epilogue.offsets)),
+        high_(Splat(float(epilogue.high - epilogue.zero_point))),
+        zero_point_(int16_t(epilogue.zero_point) - I16{}),
+        low_(int8_t(epilogue.low) - I8{}) {}
+
+  // As FloatOutput::Write. Sums that are floats hold whole numbers, and still lack their offsets.
+  template <class Sum, int kRows, int kVectors>
+  TERCEL_INLINE void Write(Sum (&tile)[kRows][kVectors], Int pixel, Int rows, Int column, Int columns) const {
+    columns == kVectors* kLanes ? Put<0>(tile, At(pixel, column), stride_, rows, column, kVectors * kLanes)
+                                : Put<0>(tile, At(pixel, column), stride_, rows, column, columns);
+  }
+
+ private:
+  TERCEL_INLINE F32 AsFloat(I32 sum, Int) const { return ToFloat(sum); }
+  TERCEL_INLINE F32 AsFloat(F32 sum, Int column) const { return sum + Load(offsets_ + column); }
+
+  // Narrow saturates, and does the rest of the clamp.
+  template <class Sum>
+  TERCEL_INLINE I32 Requantize(Sum sum, Int column) const {
+    return RoundBelow(AsFloat(sum, column) * Load(scales_ + column), high_);
+  }
+
+  // Narrows four vectors at a time, which are one or more rows from kRow on.
+  template <int kRow, class Sum, int kRows, int kVectors>
+  TERCEL_INLINE void Put(Sum (&tile)[kRows][kVectors], int8_t* to, Int stride, Int rows, Int column,
+                         Int columns) const {
+    constexpr int kGroup = 4 / kVectors, kBytes = kVectors * kLanes;
+    I32 parts[4];
+    TERCEL_UNROLL for (int i = 0; i < 4; ++i) {
+      const int r = kRow + i / kVectors, v = i % kVectors;
+      parts[i] =
+          i < kGroup * kVectors && r < kRows ? Requantize(tile[r % kRows][v], column + v * kLanes) : parts[0];
+    }
+    I8 bytes = Narrow(parts[0], parts[1], parts[2], parts[3], zero_point_);
+    bytes = bytes < low_ ? low_ : bytes;
+    PutRows < 0,
+        kGroup<kRows - kRow ? kGroup : kRows - kRow, kBytes>(bytes, to, stride, rows - kRow, columns);
+    if constexpr (kRow + kGroup < kRows) {
+      if (kRow + kGroup < rows) Put<kRow + kGroup>(tile, to + kGroup * stride, stride, rows, column, columns);
+    }
+  }
+
+  template <int kRow, int kRows, int kBytes>
+  static TERCEL_INLINE void PutRows(I8 bytes, int8_t* to, Int stride, Int rows, Int columns) {
+    StoreBytes<kRow * kBytes, kBytes>(to, bytes, columns);
+    if constexpr (kRow + 1 < kRows) {
+      if (kRow + 1 < rows) PutRows<kRow + 1, kRows, kBytes>(bytes, to + stride, stride, rows, columns);
+    }
+  }
+
+  const float* scales_;
+  const float* offsets_;
+  F32 high_;
+  I16 zero_point_;
+  I8 low_;
 };
 
 }  // namespace tercel::TERCEL_ISA

@@ -11,28 +11,81 @@ TERCEL_ARGS(GemmMatrix, { Int in_offset, weights_offset, bias_offset, first_pixe
 // A task is a band of output rows of one matrix, times some panels.
 //
 // If `staged_width` is set, the band's input is first copied to scratch as dense, padded rows of that many
-// pixels. The segments are taken `block_segments` at a time, so that a block of weights stays in L1.
+// pixels. The segments are taken `block_segments` at a time, so that a block of weights stays in cache.
 // Scratch holds the row pointers, then at `sums_offset` the sums between blocks, then the staged rows.
 TERCEL_ARGS(GemmArgs, {
   Ref in, weights, bias, epilogue, matrices, segments;
   Int segment_count, block_segments, depth;
-  Int height, width, channels, in_stride;
+  Int height, width, channels, in_stride, zero_point;
   Int stride_y, stride_x, span_y, pad_top, pad_left, staged_width;
   Int out_height, out_width, band_rows, bands;
   Int filters, panel_columns, task_columns, column_tasks;
   Int sums_offset, staged_offset;
 });
 
-struct FloatInput {
-  using Item = float;
-  using Staged = float;
-  static TERCEL_INLINE void Convert(float* to, const float* from, Int count) {
-    CopyBytes(to, from, count * 4);
-  }
-  static TERCEL_INLINE void Pad(const GemmArgs&, float* to, Int count) {
-    for (Int i = 0; i < count; i += kLanes) StoreUpTo(to + i, F32{}, count - i);
+// Staging runs forwards and may write a vector past what it is asked for.
+template <class T>
+struct PlainInput {
+  using Item = T;
+  using Staged = T;
+  static TERCEL_INLINE void Convert(const GemmArgs&, T* to, const T* from, Int count) {
+    CopyBytes(to, from, count * sizeof(T));
   }
 };
+
+struct Int8Input {
+  using Item = int8_t;
+  using Staged = int16_t;
+  static TERCEL_INLINE void Convert(const GemmArgs& args, int16_t* to, const int8_t* from, Int count) {
+    const int16_t zero_point = args.zero_point;
+    Int i = 0;
+    for (; i + 2 * kLanes <= count; i += 2 * kLanes) StoreAs(to + i, Widen(from + i) - zero_point);
+    if (i < count) StoreAs(to + i, WidenFirst(from + i, count - i) - zero_point);
+  }
+};
+
+template <class T>
+TERCEL_INLINE void Pad(T* to, Int count) {
+  for (Int i = 0; i < count; i += kVectorBytes / sizeof(T)) {
+    StoreAs(to + i, I32{});
+    asm("");  // else this becomes a call to memset
+  }
+}
+
+// How a panel is multiplied: straight into the output, or into the sums, which are then finished row by row.
+template <class OutputType>
+struct Direct {
+  using Output = OutputType;
+  static constexpr int kWeightBytes = 4;
+  static constexpr bool kWritesOutput = true;
+  static TERCEL_INLINE void Multiply(const Panel& panel, const Output& output) {
+    MultiplyPanel(panel, &output);
+  }
+};
+
+template <class OutputType, int kBytes>
+struct ThroughSums {
+  using Output = OutputType;
+  static constexpr int kWeightBytes = kBytes;
+  static constexpr bool kWritesOutput = false;
+  static TERCEL_INLINE void Multiply(const Panel& panel, const Output&) {
+    kBytes == 2 ? MultiplyBytePanel(panel)
+                : MultiplyPanel(panel, static_cast<const QuantizedOutput*>(nullptr));
+  }
+};
+
+template <int kVectors = kPanelVectors, class Output>
+TERCEL_INLINE void FinishSums(const Panel& panel, const Output& output) {
+  if constexpr (kVectors > 1) {
+    if (panel.columns <= (kVectors - 1) * kLanes) return FinishSums<kVectors - 1>(panel, output);
+  }
+  for (Int r = 0; r < panel.row_count; ++r) {
+    I32 row[1][kVectors];
+    TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) row[0][v] =
+        LoadAs<I32>(panel.sums + (r * kVectors + v) * kVectorBytes);
+    output.Write(row, panel.pixel + r, 1, panel.column, panel.columns);
+  }
+}
 
 template <class Input>
 void StageRows(const GemmArgs& args, const typename Input::Item* image, Int top, Int rows,
@@ -41,22 +94,22 @@ void StageRows(const GemmArgs& args, const typename Input::Item* image, Int top,
   const Int left = Min(args.pad_left, args.staged_width), pixels = Min(args.width, args.staged_width - left);
   if (args.in_stride == channels && pixels == args.width && pixels == args.staged_width && top >= 0 &&
       top + rows <= args.height) {
-    return Input::Convert(to, image + top * row_items, rows * row_items);
+    return Input::Convert(args, to, image + top * row_items, rows * row_items);
   }
   for (Int y = top; y < top + rows; ++y, to += row_items) {
     if (y < 0 || y >= args.height) {
-      Input::Pad(args, to, row_items);
+      Pad(to, row_items);
       continue;
     }
     const auto* from = image + y * args.width * args.in_stride;
-    Input::Pad(args, to, left * channels);
+    Pad(to, left * channels);
     if (args.in_stride == channels) {
-      Input::Convert(to + left * channels, from, pixels * channels);
+      Input::Convert(args, to + left * channels, from, pixels * channels);
     } else {
       for (Int x = 0; x < pixels; ++x)
-        Input::Convert(to + (left + x) * channels, from + x * args.in_stride, channels);
+        Input::Convert(args, to + (left + x) * channels, from + x * args.in_stride, channels);
     }
-    Input::Pad(args, to + (left + pixels) * channels, row_items - (left + pixels) * channels);
+    Pad(to + (left + pixels) * channels, row_items - (left + pixels) * channels);
   }
 }
 
@@ -84,7 +137,7 @@ const char* const* PointAtBand(const GemmArgs& args, const Task& task, const Gem
   return pointers;
 }
 
-template <class Input, class Output>
+template <class Input, class Product>
 void Gemm(const GemmArgs& args, const Task& task) {
   const uint32_t index = task.index, column_tasks = args.column_tasks, bands = args.bands;
   const Int first_column = index % column_tasks * args.task_columns;
@@ -92,7 +145,7 @@ void Gemm(const GemmArgs& args, const Task& task) {
   const Int y = index / column_tasks % bands * args.band_rows,
             rows = Min(args.band_rows, args.out_height - y);
   const GemmMatrix& matrix = task.At<const GemmMatrix>(args.matrices)[index / column_tasks / bands];
-  const Output output(*task.At<const Epilogue>(args.epilogue), task);
+  const typename Product::Output output(*task.At<const Epilogue>(args.epilogue), task);
   const Segment* segments = task.At<const Segment>(args.segments);
   char* const sums = task.scratch + args.sums_offset;
 
@@ -100,7 +153,8 @@ void Gemm(const GemmArgs& args, const Task& task) {
   panel.rows = PointAtBand<Input>(args, task, matrix, y, rows);
   panel.row_count = rows * args.out_width;
   panel.pixel = matrix.first_pixel + y * args.out_width;
-  panel.weights = task.At<const char>(args.weights) + matrix.weights_offset + first_column * args.depth * 4;
+  panel.weights = task.At<const char>(args.weights) + matrix.weights_offset +
+                  first_column * args.depth * Product::kWeightBytes;
   for (Int column = first_column; column < end_column; column += args.panel_columns) {
     panel.column = matrix.first_column + column;
     panel.columns = Min(args.panel_columns, end_column - column);
@@ -111,20 +165,30 @@ void Gemm(const GemmArgs& args, const Task& task) {
       panel.segment_count = Min(args.block_segments, args.segment_count - first);
       panel.depth = 0;
       for (Int i = 0; i < panel.segment_count; ++i) panel.depth += panel.segments[i].length;
-      panel.sums = first + args.block_segments < args.segment_count ? sums : nullptr;
-      MultiplyPanel(panel, output);
+      const bool is_last = first + args.block_segments >= args.segment_count;
+      panel.sums = is_last && Product::kWritesOutput ? nullptr : sums;
+      Product::Multiply(panel, output);
       panel.start = sums;
       panel.start_stride_bytes = PanelRowBytes(panel.columns);
-      panel.weights += panel.depth * panel.start_stride_bytes;
+      panel.weights += panel.depth * panel.start_stride_bytes / 4 * Product::kWeightBytes;
     }
+    if constexpr (!Product::kWritesOutput) FinishSums(panel, output);
   }
   output.RunStages(panel.pixel, panel.row_count, matrix.first_column + first_column,
                    end_column - first_column);
 }
 
 constexpr Kernel kKernels[] = {
-    {"gemm_float32", Entry<GemmArgs, Gemm<FloatInput, FloatOutput>>, kGemmArgsLayout, TileRows(kPanelVectors),
-     kPanelColumns},
+    {"gemm_float32", Entry<GemmArgs, Gemm<PlainInput<float>, Direct<FloatOutput>>>, kGemmArgsLayout,
+     TileRows(kPanelVectors), kPanelColumns},
+    {"gemm_int8", Entry<GemmArgs, Gemm<Int8Input, Direct<QuantizedOutput>>>, kGemmArgsLayout,
+     TileRows(kPanelVectors), kPanelColumns},
+    {"gemv_int8", Entry<GemmArgs, Gemm<Int8Input, ThroughSums<QuantizedOutput, 2>>>, kGemmArgsLayout,
+     kByteTileRows, kPanelColumns},
+    {"gemm_dynamic", Entry<GemmArgs, Gemm<PlainInput<int16_t>, ThroughSums<DequantizedOutput, 4>>>,
+     kGemmArgsLayout, TileRows(kPanelVectors), kPanelColumns},
+    {"gemv_dynamic", Entry<GemmArgs, Gemm<PlainInput<int16_t>, ThroughSums<DequantizedOutput, 2>>>,
+     kGemmArgsLayout, kByteTileRows, kPanelColumns},
     {"gemm_matrix", nullptr, kGemmMatrixLayout},
     {"segment", nullptr, kSegmentLayout},
     {"epilogue", nullptr, kEpilogueLayout},

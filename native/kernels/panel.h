@@ -30,6 +30,14 @@ struct Panel {
 TERCEL_INLINE Int PanelRowBytes(Int columns) { return DivideUp(columns, kLanes) * kVectorBytes; }
 
 // Also prefetches as many weights again, from where the panel's own end.
-void MultiplyPanel(const Panel& panel, const FloatOutput& output);
+// The output may be null if the panel has a place for its sums.
+void MultiplyPanel(const Panel& panel, const FloatOutput* output);
+// An item is a pair of int16 values, and the sums are int32. They wrap.
+void MultiplyPanel(const Panel& panel, const QuantizedOutput* output);
+
+// The same with pairs of int8 for weights, which halves the traffic of a product that has only a few rows.
+// The panel must have a place for its sums.
+constexpr int kByteTileRows = 2;
+void MultiplyBytePanel(const Panel& panel);
 
 }  // namespace tercel::TERCEL_ISA

@@ -5,6 +5,9 @@ namespace {
 
 struct FloatMath {
   using Sum = F32;
+  static constexpr int kWeightBytes = kVectorBytes;
+  static constexpr int Rows(int vectors) { return TileRows(vectors); }
+  static TERCEL_INLINE F32 LoadWeights(const char* from) { return LoadAs<F32>(from); }
 
   template <int kVectors>
   static TERCEL_INLINE void Accumulate(F32 (&sums)[kVectors], const char* item,
@@ -16,7 +19,7 @@ struct FloatMath {
 
 }  // namespace
 
-void MultiplyPanel(const Panel& panel, const FloatOutput& output) {
+void MultiplyPanel(const Panel& panel, const FloatOutput* output) {
   MultiplyPanelWith<FloatMath>(panel, output);
 }
 

@@ -1,6 +1,7 @@
 // The register tiles of a panel product, for any arithmetic.
 //
-// `Math` has the type of a Sum, and Accumulate(sums of one row, pointer to an input item, weight vectors).
+// `Math` has the type of a Sum, the kWeightBytes that make one vector, LoadWeights(pointer), the most
+// Rows(vectors) of a tile, and Accumulate(sums of one row, pointer to an input item, weight vectors).
 #pragma once
 
 #include "kernels/panel.h"
@@ -14,16 +15,16 @@ TERCEL_INLINE void AccumulateItem(typename Math::Sum (&tile)[kRows][kVectors],
                                   const char* const (&rows)[kRows], Int offset, const char* weights) {
   typename Math::Sum vectors[kVectors];
   TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) {
-    vectors[v] = LoadAs<typename Math::Sum>(weights + v * kVectorBytes);
+    vectors[v] = Math::LoadWeights(weights + v * Math::kWeightBytes);
   }
   TERCEL_UNROLL for (int r = 0; r < kRows; ++r) Math::Accumulate(tile[r], rows[r] + offset, vectors);
 }
 
 // Does `tiles` tiles from row `row` on. Each pass of the inner loop prefetches and moves `ahead` by `step`.
 template <class Math, int kVectors, int kRows, class Output>
-void MultiplyTiles(const Panel& panel, const Output& output, Int row, Int tiles, uintptr_t& ahead, Int step) {
+void MultiplyTiles(const Panel& panel, const Output* output, Int row, Int tiles, uintptr_t& ahead, Int step) {
   using Sum = typename Math::Sum;
-  constexpr Int kRowBytes = kVectors * kVectorBytes;
+  constexpr Int kRowBytes = kVectors * Math::kWeightBytes;
   uintptr_t next = ahead;
   for (; tiles > 0; --tiles, row += kRows) {
     Sum tile[kRows][kVectors];
@@ -56,18 +57,18 @@ void MultiplyTiles(const Panel& panel, const Output& output, Int row, Int tiles,
     if (char* sums = panel.sums) {
       TERCEL_UNROLL for (int r = 0; r < kRows; ++r) {
         TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) {
-          StoreAs(sums + (row + r) * kRowBytes + v * kVectorBytes, tile[r][v]);
+          StoreAs(sums + ((row + r) * kVectors + v) * kVectorBytes, tile[r][v]);
         }
       }
-    } else {
-      output.Write(tile, panel.pixel + row, kRows, panel.column, panel.columns);
+    } else if constexpr (!__is_same(Output, void)) {
+      output->Write(tile, panel.pixel + row, kRows, panel.column, panel.columns);
     }
   }
   ahead = next;
 }
 
-template <class Math, int kVectors, int kRows = TileRows(kVectors), class Output>
-TERCEL_INLINE void MultiplyTilesOfHeight(Int height, const Panel& panel, const Output& output, Int row,
+template <class Math, int kVectors, int kRows = Math::Rows(kVectors), class Output>
+TERCEL_INLINE void MultiplyTilesOfHeight(Int height, const Panel& panel, const Output* output, Int row,
                                          Int tiles, uintptr_t& ahead, Int step) {
   if (height == kRows) return MultiplyTiles<Math, kVectors, kRows>(panel, output, row, tiles, ahead, step);
   if constexpr (kRows > 1) {
@@ -76,13 +77,13 @@ TERCEL_INLINE void MultiplyTilesOfHeight(Int height, const Panel& panel, const O
 }
 
 template <class Math, int kVectors = kPanelVectors, class Output>
-TERCEL_INLINE void MultiplyPanelWith(const Panel& panel, const Output& output) {
+TERCEL_INLINE void MultiplyPanelWith(const Panel& panel, const Output* output) {
   if constexpr (kVectors > 1) {
     if (panel.columns <= (kVectors - 1) * kLanes) return MultiplyPanelWith<Math, kVectors - 1>(panel, output);
   }
-  constexpr uint32_t kRowBytes = kVectors * kVectorBytes;
+  constexpr uint32_t kRowBytes = kVectors * Math::kWeightBytes;
   // Tiles of even height: one short tile at the end would wait on its own sums.
-  const uint32_t rows = panel.row_count, tiles = DivideUp(rows, TileRows(kVectors));
+  const uint32_t rows = panel.row_count, tiles = DivideUp(rows, Math::Rows(kVectors));
   const Int height = rows / tiles, taller = rows % tiles;
   // Spread over all the tiles, so that memory works as long as the multipliers do.
   constexpr uint32_t kBytesPerPrefetch = kRowBytes > kCacheLineBytes ? kRowBytes : 2 * kRowBytes;

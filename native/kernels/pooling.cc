@@ -5,31 +5,35 @@ namespace tercel::TERCEL_ISA {
 namespace {
 
 // A task is a band of output rows of one image. Padding is left out of a window unless `pads_with_zeros`.
+// An int8 average is rounded as if `rounding_offset` were added to each value, which is 128 for what was
+// uint8.
 TERCEL_ARGS(PoolingArgs, {
   Ref in, out;
   Int height, width, channels, in_stride, out_stride;
-  Int size_y, size_x, stride_y, stride_x, pad_top, pad_left, pads_with_zeros;
+  Int size_y, size_x, stride_y, stride_x, pad_top, pad_left, pads_with_zeros, zero_point, rounding_offset;
   Int out_height, out_width, band_rows, bands;
   Real low, high;
 });
 
 // A pool is made for each window, from the number of its pixels that are in the image.
-class FloatPool {
+template <class ItemType, class Scalar>
+class ClampingPool {
  public:
-  using Item = float;
-  using Value = F32;
-  static constexpr int kItems = kLanes;
-  TERCEL_INLINE explicit FloatPool(const PoolingArgs& args) : low_(args.low), high_(args.high) {}
-  static TERCEL_INLINE F32 Read(const float* from, Int count) { return LoadUpTo(from, count); }
+  using Item = ItemType;
+  using Value = decltype(Splat(Scalar{}));
+  TERCEL_INLINE explicit ClampingPool(const PoolingArgs& args) : low_(args.low), high_(args.high) {}
 
  protected:
-  TERCEL_INLINE void Put(float* to, F32 value, Int count) const {
+  TERCEL_INLINE void Put(Item* to, Value value, Int count) const {
     StoreUpTo(to, Clamp(value, Splat(low_), Splat(high_)), count);
   }
 
  private:
-  float low_, high_;
+  Scalar low_, high_;
 };
+
+using FloatPool = ClampingPool<float, float>;
+using Int8Pool = ClampingPool<int8_t, int32_t>;
 
 struct FloatMax : FloatPool {
   TERCEL_INLINE FloatMax(const PoolingArgs& args, Int pixels)
@@ -49,6 +53,30 @@ struct FloatAverage : FloatPool {
   float scale;
 };
 
+struct Int8Max : Int8Pool {
+  TERCEL_INLINE Int8Max(const PoolingArgs& args, Int pixels)
+      : Int8Pool(args),
+        start(Splat(
+            int32_t(args.pads_with_zeros && pixels < args.size_y * args.size_x ? args.zero_point : -128))) {}
+  static TERCEL_INLINE I32 Combine(I32 so_far, I32 value) { return Max(so_far, value); }
+  TERCEL_INLINE void Write(int8_t* to, I32 value, Int count) const { Put(to, value, count); }
+  I32 start;
+};
+
+struct Int8Average : Int8Pool {
+  TERCEL_INLINE Int8Average(const PoolingArgs& args, Int pixels)
+      : Int8Pool(args),
+        size(args.pads_with_zeros ? args.size_y * args.size_x : Max(pixels, 1)),
+        offset(args.rounding_offset),
+        start(Splat(int32_t((size - pixels) * args.zero_point + size * offset))) {}
+  static TERCEL_INLINE I32 Combine(I32 so_far, I32 value) { return so_far + value; }
+  TERCEL_INLINE void Write(int8_t* to, I32 sum, Int count) const {
+    Put(to, RoundAwayToInt(ToFloat(sum) / float(size)) - offset, count);
+  }
+  int32_t size, offset;
+  I32 start;
+};
+
 struct Window {
   Int rows, columns, row_stride, pixel_stride;
 };
@@ -63,17 +91,16 @@ TERCEL_INLINE void PoolChannels(const Pool& pool, const Window& window, const It
     const Item* pixel = in + y * window.row_stride;
     for (Int x = 0; x < window.columns; ++x, pixel += window.pixel_stride) {
       TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) {
-        values[v] = Pool::Combine(values[v], Pool::Read(pixel + v * Pool::kItems, count));
+        values[v] = Pool::Combine(values[v], LoadUpTo(pixel + v * kLanes, count));
       }
     }
   }
-  TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) pool.Write(out + v * Pool::kItems, values[v], count);
+  TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) pool.Write(out + v * kLanes, values[v], count);
 }
 
 template <class Pool>
 void Pooling(const PoolingArgs& shared_args, const Task& task) {
   using Item = typename Pool::Item;
-  constexpr Int kItems = Pool::kItems;
   const PoolingArgs args = shared_args;  // a copy, which the stores below cannot alias
   const Int image = task.index / args.bands, first_y = task.index % args.bands * args.band_rows;
   const Item* pixels = task.At<const Item>(args.in) + image * args.height * args.width * args.in_stride;
@@ -89,12 +116,12 @@ void Pooling(const PoolingArgs& shared_args, const Task& task) {
       const Item* in = pixels + (Max(top, 0) * args.width + Max(left, 0)) * args.in_stride;
       const Pool pool(args, window.rows * window.columns);
       Int c = 0;
-      for (; c + 4 * kItems <= args.channels; c += 4 * kItems)
-        PoolChannels<4>(pool, window, in + c, out + c, kItems);
-      for (; c + 2 * kItems <= args.channels; c += 2 * kItems)
-        PoolChannels<2>(pool, window, in + c, out + c, kItems);
-      for (; c + kItems <= args.channels; c += kItems) PoolChannels<1>(pool, window, in + c, out + c, kItems);
-      if (c < args.channels) PoolChannels<1>(pool, window, in + c, out + c, (args.channels - c) % kItems);
+      for (; c + 4 * kLanes <= args.channels; c += 4 * kLanes)
+        PoolChannels<4>(pool, window, in + c, out + c, kLanes);
+      for (; c + 2 * kLanes <= args.channels; c += 2 * kLanes)
+        PoolChannels<2>(pool, window, in + c, out + c, kLanes);
+      for (; c + kLanes <= args.channels; c += kLanes) PoolChannels<1>(pool, window, in + c, out + c, kLanes);
+      if (c < args.channels) PoolChannels<1>(pool, window, in + c, out + c, (args.channels - c) % kLanes);
     }
   }
 }
@@ -102,6 +129,8 @@ void Pooling(const PoolingArgs& shared_args, const Task& task) {
 constexpr Kernel kKernels[] = {
     {"max_pool_float32", Entry<PoolingArgs, Pooling<FloatMax>>, kPoolingArgsLayout},
     {"average_pool_float32", Entry<PoolingArgs, Pooling<FloatAverage>>, kPoolingArgsLayout},
+    {"max_pool_int8", Entry<PoolingArgs, Pooling<Int8Max>>, kPoolingArgsLayout},
+    {"average_pool_int8", Entry<PoolingArgs, Pooling<Int8Average>>, kPoolingArgsLayout},
 };
 
 }  // namespace

@@ -5,10 +5,11 @@
 namespace tercel::TERCEL_ISA {
 namespace {
 
+// For int8, `powers` holds the exponential for each distance below the peak, as int32.
 TERCEL_ARGS(SoftmaxArgs, {
-  Ref in, out;
-  Int rows, columns, task_rows;
-  Real beta;
+  Ref in, out, powers;
+  Int rows, columns, task_rows, zero_point;
+  Real beta, scale;
 });
 
 // The value that makes every exponent non-positive.
@@ -44,8 +45,31 @@ void Softmax(const SoftmaxArgs& args, const Task& task) {
   }
 }
 
+// Sums integers, so that no instruction set rounds differently.
+void QuantizedSoftmax(const SoftmaxArgs& args, const Task& task) {
+  const Int columns = args.columns, first = task.index * args.task_rows;
+  const int32_t zero_point = args.zero_point;
+  auto* const found = reinterpret_cast<int32_t*>(task.scratch);
+  for (Int row = first; row < Min(first + args.task_rows, args.rows); ++row) {
+    const int8_t* in = task.At<const int8_t>(args.in) + row * columns;
+    I32 peaks = Splat(int32_t{in[columns - 1]});
+    Int c = 0;
+    for (; c + kLanes <= columns; c += kLanes) peaks = Max(peaks, Load(in + c));
+    int32_t peak = AcrossLanes(peaks, [](I32 a, I32 b) { return Max(a, b); })[0];
+    for (; c < columns; ++c) peak = Max(peak, in[c]);
+    const int32_t* powers = task.At<const int32_t>(args.powers);
+    Int sum = 0;
+    for (c = 0; c < columns; ++c) sum += found[c] = powers[peak - in[c]];
+    const float factor = 1 / (sum * args.scale);
+    MapRow(found, task.At<int8_t>(args.out) + row * columns, columns, [=](I32 power) {
+      return Min(RoundBelow(ToFloat(power) * factor, Splat(255.0f)) + zero_point, Splat(127));
+    });
+  }
+}
+
 constexpr Kernel kKernels[] = {
     {"softmax_float32", Entry<SoftmaxArgs, Softmax>, kSoftmaxArgsLayout},
+    {"softmax_int8", Entry<SoftmaxArgs, QuantizedSoftmax>, kSoftmaxArgsLayout},
 };
 
 }  // namespace

@@ -6,12 +6,12 @@
 
 namespace tercel::TERCEL_ISA {
 
-// `function` is a position in kStageKernels. The operand's strides count elements and may be zero.
+// `function` is a position in the kernel table. The operand's strides count elements and may be zero.
+// `numbers` points at the function's own parameters: Reals, or a look-up table.
 TERCEL_ARGS(Stage, {
   Int function;
-  Ref operand;
+  Ref operand, numbers;
   Int operand_row_stride, operand_column_stride;
-  Real first, second;
 });
 
 // What a stage's kernel gets as its arguments. `in` may equal `out`.
@@ -24,12 +24,24 @@ struct Block {
   const Stage* stage;
 };
 
-extern const KernelList kStageKernels;
+// The lists of stages: float, quantized, and those that work on one value at a time.
+extern const KernelList kFloatStages, kQuantizedStages, kScalarStages;
+
+TERCEL_INLINE KernelFunction StageFunction(Int number) {
+  if (number < kFloatStages.count) return kFloatStages.kernels[number].function;
+  number -= kFloatStages.count;
+  if (number < kQuantizedStages.count) return kQuantizedStages.kernels[number].function;
+  return kScalarStages.kernels[number - kQuantizedStages.count].function;
+}
+
+TERCEL_INLINE const Real* NumbersOf(const void* block, const Task& task) {
+  return task.At<const Real>(static_cast<const Block*>(block)->stage->numbers);
+}
 
 // The first stage reads `block.in`; the others work in place.
 TERCEL_INLINE void RunStages(Block block, Int count, const Task& task) {
   for (const Stage* end = block.stage + count; block.stage != end; ++block.stage) {
-    kStageKernels.kernels[block.stage->function].function(&block, task);
+    StageFunction(block.stage->function)(&block, task);
     block.in = block.out;
     block.in_stride = block.out_stride;
   }
@@ -55,21 +67,29 @@ TERCEL_INLINE void MapRow(const In* in, Out* out, Int columns, Function function
 
 template <class In, class Out = In, class Function>
 TERCEL_INLINE void MapUnary(const Block& block, Function function) {
-  ForEachRow<In, Out>(block, true, [&](const In* in, Out* out, Int, Int n) { MapRow(in, out, n, function); });
+  ForEachRow<In, Out>(block, true, [=](const In* in, Out* out, Int, Int n) { MapRow(in, out, n, function); });
 }
 
-template <class In, class Out = In, class Function>
-TERCEL_INLINE void MapBinary(const Block& block, const Task& task, Function function) {
+// Calls `row(in, operand, out, columns)` for each row.
+template <class In, class Out, class Row>
+TERCEL_INLINE void ForEachRowWithOperand(const Block& block, const Task& task, Row row) {
   const Int row_stride = block.stage->operand_row_stride;
   const Int column_stride = block.stage->operand_column_stride;
   const In* operand = task.At<const In>(block.stage->operand) + block.operand_offset +
                       block.first_row * row_stride + block.first_column * column_stride;
-  const bool joinable = row_stride == block.columns * column_stride;
-  ForEachRow<In, Out>(block, joinable, [&](const In* in, Out* out, Int row, Int columns) {
-    const In* other = operand + row * row_stride;
-    if (column_stride == 0) {
+  ForEachRow<In, Out>(
+      block, row_stride == block.columns * column_stride,
+      [&](const In* in, Out* out, Int r, Int n) { row(in, operand + r * row_stride, out, n); });
+}
+
+template <bool kReversed, class In, class Out = In, class Function>
+TERCEL_INLINE void MapBinary(const Block& block, const Task& task, Function unreversed) {
+  const auto function = [=](auto a, auto b) { return kReversed ? unreversed(b, a) : unreversed(a, b); };
+  const bool is_repeated = block.stage->operand_column_stride == 0;
+  ForEachRowWithOperand<In, Out>(block, task, [=](const In* in, const In* other, Out* out, Int columns) {
+    if (is_repeated) {
       const auto value = Splat(*other);
-      return MapRow(in, out, columns, [&](auto x) { return function(x, value); });
+      return MapRow(in, out, columns, [=](auto x) { return function(x, value); });
     }
     Int c = 0;
     for (; c + kLanes <= columns; c += kLanes) Store(out + c, function(Load(in + c), Load(other + c)));

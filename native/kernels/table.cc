@@ -3,13 +3,14 @@
 
 namespace tercel::TERCEL_ISA {
 
-extern const KernelList kCopyKernels, kDepthwiseKernels, kGemmKernels, kMapKernels, kPoolingKernels,
-    kReduceKernels, kSoftmaxKernels, kWinogradKernels;
+extern const KernelList kBilinearKernels, kCopyKernels, kDepthwiseKernels, kGatherKernels, kGemmKernels,
+    kMapKernels, kPoolingKernels, kQuantizeRowsKernels, kReduceKernels, kSoftmaxKernels, kWinogradKernels;
 
-// The stages come first, so that a stage's number in the whole table is its position in their list.
+// The stages come first, in the order in which StageFunction counts them.
 extern const KernelList* const kKernelLists[] = {
-    &kStageKernels,   &kCopyKernels,   &kDepthwiseKernels, &kGemmKernels,     &kMapKernels,
-    &kPoolingKernels, &kReduceKernels, &kSoftmaxKernels,   &kWinogradKernels, nullptr,
+    &kFloatStages,         &kQuantizedStages, &kScalarStages,   &kBilinearKernels, &kCopyKernels,
+    &kDepthwiseKernels,    &kGatherKernels,   &kGemmKernels,    &kMapKernels,      &kPoolingKernels,
+    &kQuantizeRowsKernels, &kReduceKernels,   &kSoftmaxKernels, &kWinogradKernels, nullptr,
 };
 extern const int kVectorLanes = kLanes;
 

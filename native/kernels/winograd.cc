@@ -26,9 +26,31 @@ struct FloatDomain {
   static constexpr int kValueLanes = kLanes;
   static TERCEL_INLINE F32 Read(const float* from) { return Load(from); }
   static TERCEL_INLINE F32 ReadFirst(const float* from, Int count) { return LoadFirst(from, count); }
-  template <int kHeight, int kWidth>
+  template <int kDivisor>
   static TERCEL_INLINE F32 Unscale(F32 sum) {
     return sum;
+  }
+};
+
+// Inputs are taken as they are stored, so that their transforms fit 16 bits. The bias allows for the zero
+// point.
+struct IntegerDomain {
+  using Item = int8_t;
+  using Value = I16;
+  using Sum = I32;
+  using Output = QuantizedOutput;
+  static constexpr int kValueLanes = 2 * kLanes;
+  static TERCEL_INLINE I16 Read(const int8_t* from) { return Widen(from); }
+  static TERCEL_INLINE I16 ReadFirst(const int8_t* from, Int count) { return WidenFirst(from, count); }
+
+  // The sum may have wrapped, but is a multiple of the divisor. Its odd part has an inverse modulo 2^32, so
+  // the quotient is exact if it fits in the bits that the shift leaves.
+  template <int kDivisor>
+  static TERCEL_INLINE I32 Unscale(I32 sum) {
+    constexpr int kShift = __builtin_ctz(kDivisor), kOdd = kDivisor >> kShift;
+    constexpr int32_t kInverse = kOdd == 9 ? 954437177 : kOdd == 3 ? -1431655765 : 1;
+    static_assert(uint32_t(kInverse) * kOdd == 1);
+    return sum * kInverse >> kShift;
   }
 };
 
@@ -130,7 +152,8 @@ struct Winograd {
         if (y >= height) break;
         Sum row[kWidth][1];
         TERCEL_UNROLL for (int x = 0; x < kWidth; ++x) {
-          row[x][0] = Domain::template Unscale<kHeight, kWidth>(results[x][y]) + start;
+          row[x][0] =
+              Domain::template Unscale<Vertical::kDivisor * Horizontal::kDivisor>(results[x][y]) + start;
         }
         output.Write(row, pixel + y * args.out_width, width, column + c, Min(kLanes, columns - c));
       }
@@ -164,7 +187,7 @@ struct Winograd {
            ++position, panel.weights += args.depth * row_bytes) {
         segment.offset_bytes = position * args.values_position_stride;
         panel.sums = sums + position * args.sums_position_stride;
-        MultiplyPanel(panel, output);
+        MultiplyPanel(panel, &output);
       }
       tile = first;
       for (Int t = 0; t < tiles; ++t, tile.Advance(args)) {
@@ -201,6 +224,10 @@ constexpr Kernel kKernels[] = {
     Variant<FloatDomain, 4, 4>("winograd_4x4_float32"), Variant<FloatDomain, 2, 2>("winograd_2x2_float32"),
     Variant<FloatDomain, 1, 4>("winograd_1x4_float32"), Variant<FloatDomain, 1, 2>("winograd_1x2_float32"),
     Variant<FloatDomain, 4, 1>("winograd_4x1_float32"), Variant<FloatDomain, 2, 1>("winograd_2x1_float32"),
+    Variant<IntegerDomain, 4, 4>("winograd_4x4_int8"),  Variant<IntegerDomain, 2, 2>("winograd_2x2_int8"),
+    Variant<IntegerDomain, 1, 4>("winograd_1x4_int8"),  Variant<IntegerDomain, 1, 2>("winograd_1x2_int8"),
+    Variant<IntegerDomain, 4, 1>("winograd_4x1_int8"),  Variant<IntegerDomain, 2, 1>("winograd_2x1_int8"),
+
 };
 
 }  // namespace

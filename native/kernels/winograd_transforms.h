@@ -1,13 +1,19 @@
 // One-dimensional Winograd transforms for a filter of 3 taps: kOutputs results from kInputs values.
-// The matching filter transforms are in delegate/tercel/backends/cpu_acc/winograd.py.
+// The matching filter transforms are in delegate/tercel/backends/cpu_acc/winograd.py. In integers, they make
+// the results kDivisor times too large.
 #pragma once
 
 #include "simd/vector.h"
 
 namespace tercel::TERCEL_ISA {
 
-TERCEL_INLINE F32 ScaleAdd(int factor, F32 value, F32 addend) {
+TERCEL_INLINE F32 ScaleAdd(int16_t factor, F32 value, F32 addend) {
   return MulAdd(Splat(float(factor)), value, addend);
+}
+
+template <class V>
+TERCEL_INLINE V ScaleAdd(int16_t factor, V value, V addend) {
+  return factor < 0 ? addend - value * int16_t(-factor) : addend + value * factor;
 }
 
 template <int kOutputs>
@@ -16,7 +22,7 @@ struct Transform;
 // For the axis along which a filter has one tap.
 template <>
 struct Transform<1> {
-  static constexpr int kInputs = 1;
+  static constexpr int kInputs = 1, kDivisor = 1;
   template <class V>
   static TERCEL_INLINE void In(const V* d, V* v) {
     v[0] = d[0];
@@ -33,7 +39,7 @@ struct Transform<1> {
 //      0  1  0 -1
 template <>
 struct Transform<2> {
-  static constexpr int kInputs = 4;
+  static constexpr int kInputs = 4, kDivisor = 2;
   template <class V>
   static TERCEL_INLINE void In(const V* d, V* v) {
     v[0] = d[0] - d[2];
@@ -57,7 +63,7 @@ struct Transform<2> {
 // The last 4 is a 1 in the usual form. It lets the filter transform's last row shrink by as much.
 template <>
 struct Transform<4> {
-  static constexpr int kInputs = 6;
+  static constexpr int kInputs = 6, kDivisor = 24;
   template <class V>
   static TERCEL_INLINE void In(const V* d, V* v) {
     const V even = ScaleAdd(-4, d[2], d[4]), odd = ScaleAdd(-4, d[1], d[3]);

@@ -1,4 +1,4 @@
-// Transcendental functions, to a few units in the last place.
+// Functions of float vectors. The transcendental ones are right to a few units in the last place.
 #pragma once
 
 #include "simd/vector.h"
@@ -9,6 +9,11 @@ constexpr float kInfinity = __builtin_inff();
 
 TERCEL_INLINE F32 Abs(F32 x) { return (F32)((I32)x & INT32_MAX); }
 TERCEL_INLINE F32 WithSignOf(F32 magnitude, F32 x) { return (F32)((I32)magnitude | ((I32)x & INT32_MIN)); }
+
+// Ties go away from zero, as in std::round. The addend is the float just under a half.
+TERCEL_INLINE I32 RoundAwayToInt(F32 x) {
+  return __builtin_convertvector(x + WithSignOf(Splat(0.49999997f), x), I32);
+}
 
 // Coefficients run from the highest power down.
 template <class... Rest>
@@ -64,5 +69,13 @@ TERCEL_INLINE F32 GeluByTanh(F32 x) {
   constexpr float kScale = 2 * 0.79788456f;  // (1 + tanh(y)) / 2 is the sigmoid of 2y
   return TimesSigmoid(x, x * MulAdd(x * x, Splat(kScale * 0.044715f), Splat(kScale)));
 }
+
+TERCEL_INLINE F32 Square(F32 x) { return x * x; }
+TERCEL_INLINE F32 Add(F32 a, F32 b) { return a + b; }
+TERCEL_INLINE F32 Sub(F32 a, F32 b) { return a - b; }
+TERCEL_INLINE F32 Mul(F32 a, F32 b) { return a * b; }
+TERCEL_INLINE F32 Div(F32 a, F32 b) { return a / b; }
+TERCEL_INLINE F32 SquaredDifference(F32 a, F32 b) { return Square(a - b); }
+TERCEL_INLINE F32 Prelu(F32 x, F32 slope) { return x >= 0 ? x : x * slope; }
 
 }  // namespace tercel::TERCEL_ISA

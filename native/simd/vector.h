@@ -31,6 +31,8 @@ constexpr int kLanes = 4, kRegisters = 16;
 constexpr int kVectorBytes = kLanes * 4;
 using F32 = float __attribute__((vector_size(kVectorBytes)));
 using I32 = int32_t __attribute__((vector_size(kVectorBytes)));
+using I16 = int16_t __attribute__((vector_size(kVectorBytes)));
+using I8 = int8_t __attribute__((vector_size(kVectorBytes)));
 
 // No pointer needs to be aligned.
 template <class V>
@@ -47,6 +49,8 @@ TERCEL_INLINE void StoreAs(void* to, V value) {
 
 TERCEL_INLINE F32 Load(const float* from) { return LoadAs<F32>(from); }
 TERCEL_INLINE void Store(float* to, F32 value) { StoreAs(to, value); }
+TERCEL_INLINE I32 Load(const int32_t* from) { return LoadAs<I32>(from); }
+TERCEL_INLINE void Store(int32_t* to, I32 value) { StoreAs(to, value); }
 TERCEL_INLINE F32 Splat(float value) { return value - F32{}; }
 TERCEL_INLINE I32 Splat(int32_t value) { return value - I32{}; }
 TERCEL_INLINE F32 ToFloat(I32 value) { return __builtin_convertvector(value, F32); }
@@ -64,6 +68,15 @@ TERCEL_INLINE Int DivideUp(Int value, Int divisor) { return (value + divisor - 1
 //   Sqrt(a)
 //   LoadFirst(from, count)          touches only `count` values, 1 to kLanes; the other lanes are zero
 //   StoreFirst(to, value, count)
+//   Load, LoadFirst, Store and StoreFirst for 8-bit values, which fill the lanes of an I32 and must fit
+//   theirs Widen(from), WidenFirst(from, count)     2 * kLanes int8 values as an I16 RoundToInt(a) to the
+//   nearest, ties to even; `a` must be under 2^22 in magnitude RoundBelow(a, high)                      the
+//   same for min(a, high); a huge negative `a` stays hugely negative SplatPair(from) two int16 values in
+//   every lane AddPairProducts(sum, a, b)               multiplies the pairs of int16 in each lane and adds
+//   both products Narrow(a, b, c, d, zero_point)           the four in order as int8, with the zero point
+//   added, saturated StoreBytes<kFirst, kMost>(to, bytes, count)   `count` bytes, at most kMost, from byte
+//   kFirst on LookUp(table, in, out, count)            maps bytes through 256 entries, the first of which is
+//   for 0
 #if defined(TERCEL_ISA_AVX512)
 #include "simd/avx512.h"
 #elif defined(TERCEL_ISA_AVX2)
@@ -73,6 +86,22 @@ TERCEL_INLINE Int DivideUp(Int value, Int divisor) { return (value + divisor - 1
 #endif
 
 namespace tercel::TERCEL_ISA {
+
+TERCEL_INLINE I32 LoadFirst(const int32_t* from, Int count) {
+  return (I32)LoadFirst(reinterpret_cast<const float*>(from), count);
+}
+
+TERCEL_INLINE void StoreFirst(int32_t* to, I32 value, Int count) {
+  StoreFirst(reinterpret_cast<float*>(to), (F32)value, count);
+}
+
+TERCEL_INLINE I32 Load(const uint8_t* from) { return Load(reinterpret_cast<const int8_t*>(from)) & 255; }
+TERCEL_INLINE I32 LoadFirst(const uint8_t* from, Int count) {
+  return LoadFirst(reinterpret_cast<const int8_t*>(from), count) & 255;
+}
+
+TERCEL_INLINE I32 Min(I32 a, I32 b) { return b < a ? b : a; }
+TERCEL_INLINE I32 Max(I32 a, I32 b) { return a < b ? b : a; }
 
 // For the last vector of a row, which may or may not be whole.
 template <class T>
@@ -85,7 +114,10 @@ TERCEL_INLINE void StoreUpTo(T* to, V value, Int count) {
   count >= kLanes ? Store(to, value) : StoreFirst(to, value, count);
 }
 
-TERCEL_INLINE F32 Clamp(F32 value, F32 low, F32 high) { return Min(Max(value, low), high); }
+template <class V>
+TERCEL_INLINE V Clamp(V value, V low, V high) {
+  return Min(Max(value, low), high);
+}
 
 TERCEL_INLINE I32 LaneNumbers() {
   static constexpr int32_t kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};

@@ -14,3 +14,5 @@ class Stage(NamedTuple):
     kind: str
     operand: Tensor | None = None  # the second argument of a binary function
     numbers: tuple[float, ...] = ()  # such as a clamp's bounds
+    dtype: str = "float32"  # of the value so far
+    table: bytes = b""  # for "look_up": the result for each byte

@@ -12,8 +12,9 @@ from tercel.graph.ir import Node, Tensor
 from tercel.graph.ops.activations import CLAMPS, activation_bounds
 from tercel.passes.editor import Editor
 
-UNARY = ("LOGISTIC", "RSQRT", "SQUARE")
-BINARY = ("ADD", "SUB", "MUL", "SQUARED_DIFFERENCE", "MAXIMUM", "MINIMUM", "PRELU")
+UNARY = ("HARD_SWISH", "LOGISTIC", "RSQRT", "SQRT", "SQUARE", "TANH")
+BINARY = ("ADD", "SUB", "MUL", "DIV", "FLOOR_DIV", "SQUARED_DIFFERENCE", "MAXIMUM", "MINIMUM", "PRELU")
+ELEMENTWISE = (*UNARY, *BINARY, *CLAMPS, "GELU", "LEAKY_RELU")
 _COMMUTATIVE = ("add", "mul", "squared_difference")
 _REVERSED = "_reversed"
 
@@ -50,13 +51,21 @@ def is_matrix_map(node: Node) -> bool:
     return node.input().size == node.output.size and all(operand_strides(t, node.output) for t in operands)
 
 
+def _clamp(activation: str, dtype: str) -> Stage:
+    low, high = activation_bounds(activation)
+    return Stage("clamp", None, (low, high) if dtype == "float32" else (low, min(high, 2**31 - 1)), dtype)
+
+
 def _first_stage(node: Node) -> Stage | None:
+    dtype = node.input().dtype
     if node.op in UNARY:
-        return Stage(node.op.lower())
+        return Stage(node.op.lower(), dtype=dtype)
     if node.op in BINARY:
-        return Stage(node.op.lower(), node.input(1))
+        return Stage(node.op.lower(), node.input(1), dtype=dtype)
     if node.op in CLAMPS:
-        return Stage("clamp", numbers=activation_bounds(node.op))
+        return _clamp(node.op, dtype)
+    if node.op == "CAST":
+        return Stage(f"cast_to_{node.output.dtype}", dtype=dtype)
     if node.op == "GELU":
         return Stage("gelu_by_tanh" if node.attrs["approximate"] else "gelu")
     if node.op == "LEAKY_RELU":
@@ -64,19 +73,22 @@ def _first_stage(node: Node) -> Stage | None:
     return None
 
 
+def as_map(node: Node, *stages: Stage) -> Node:
+    """A MAP in the node's place. If only one side of a binary operator has the output's size, that is its input."""
+    mapped = Node("MAP", [node.input()], node.outputs, epilogue=list(stages))
+    operand = stages[0].operand
+    return swapped(mapped) if operand and operand.size == node.output.size != node.input().size else mapped
+
+
 def express_as_stages(editor: Editor) -> None:
     """Fused activations become stages too."""
     for node in editor.nodes():
         activation = node.attrs.get("fused_activation_function", "NONE")
-        clamp = [] if activation == "NONE" else [Stage("clamp", numbers=activation_bounds(activation))]
-        stage = _first_stage(node)
-        if stage is None:
+        clamp = [] if activation == "NONE" else [_clamp(activation, node.output.dtype)]
+        if stage := _first_stage(node):
+            editor.replace([node], [as_map(node, stage, *clamp)])
+        else:
             node.epilogue += clamp
-            continue
-        mapped = Node("MAP", [node.input()], node.outputs, epilogue=[stage, *clamp])
-        if stage.operand and stage.operand.size == node.output.size != node.input().size:
-            mapped = swapped(mapped)
-        editor.replace([node], [mapped])
 
 
 def fuse_silu(editor: Editor) -> None:
@@ -95,6 +107,8 @@ def _host_for(editor: Editor, node: Node, hosts: tuple[str, ...]) -> Node | None
     host = editor.private_producer(node.input(), *hosts)
     if host is None or host.output.shape != node.output.shape or not is_matrix_map(node):
         return None
+    if node.input().item_bytes != node.output.item_bytes:
+        return None  # stages after the first work in place
     return host if host.op != "MAP" or is_matrix_map(host) else None
 
 

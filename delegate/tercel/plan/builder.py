@@ -86,9 +86,14 @@ class PlanBuilder:
         self._table_words += words
         return start
 
-    def add_view(self, node: Node, source: Tensor, offset_bytes: int = 0) -> None:
-        """Makes the node's output another name for the source's bytes."""
-        self._refs[node.output] = self.ref(source).shifted(offset_bytes)
+    def array(self, values: Array) -> Ref:
+        """A small array that belongs to this plan alone."""
+        content = values.tobytes()
+        return self.table(np.frombuffer(content + bytes(-len(content) % 8), np.int64).tolist())
+
+    def add_view(self, node: Node, source: Tensor, offset_bytes: int = 0, output: Tensor | None = None) -> None:
+        """Makes an output of the node another name for some of the source's bytes."""
+        self._refs[output or node.output] = self.ref(source).shifted(offset_bytes)
         self.skip(node, "a view, with no copy")
 
     def skip(self, node: Node, why: str) -> None:

@@ -5,12 +5,24 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tercel.backends.base import Backend
-from tercel.backends.cpu_acc import convolution, elementwise, matmul, movement, pooling, reduction
+from tercel.backends.cpu_acc import (
+    convolution,
+    elementwise,
+    gather,
+    matmul,
+    movement,
+    pooling,
+    quantized_stages,
+    reduction,
+    resize,
+)
 from tercel.backends.cpu_acc.kernels import instruction_set
+from tercel.backends.cpu_acc.look_up_tables import make_look_up_tables
 from tercel.backends.cpu_acc.support import SUPPORT
 from tercel.backends.cpu_acc.workload import Workload
+from tercel.backends.quantization import is_dynamic_range
 from tercel.graph.ir import Node
-from tercel.passes import batch_norm, cleanup, layout, padding
+from tercel.passes import batch_norm, cleanup, layout, padding, unsigned
 from tercel.passes.editor import Editor, Pass
 from tercel.passes.elementwise import express_as_stages, fuse_epilogues, fuse_silu, is_matrix_map
 from tercel.plan.builder import PlanBuilder
@@ -18,6 +30,8 @@ from tercel.plan.builder import PlanBuilder
 _LOWERINGS: dict[str, Callable[[Workload], None]] = {
     **convolution.LOWERINGS,
     **elementwise.LOWERINGS,
+    **gather.LOWERINGS,
+    **resize.LOWERINGS,
     **matmul.LOWERINGS,
     **movement.LOWERINGS,
     **pooling.LOWERINGS,
@@ -28,7 +42,7 @@ _LOWERINGS: dict[str, Callable[[Workload], None]] = {
 def _takes_slices(node: Node) -> bool:
     """Whether the node honours `Tensor.pixel_stride` for all that it reads and writes."""
     if node.op in convolution.LOWERINGS:
-        return all(tensor is None or tensor.constant is not None for tensor in node.inputs[1:])
+        return not is_dynamic_range(node)
     return node.op in pooling.LOWERINGS or (node.op == "MAP" and is_matrix_map(node))
 
 
@@ -53,7 +67,12 @@ class CpuAcc(Backend):
             layout.merge_reshapes,
             cleanup.remove_no_ops,
             batch_norm.fold_batch_norm,
+            unsigned.convert_uint8_to_int8,
             padding.fold_padding,
+            quantized_stages.rescale_concatenated,
+            make_look_up_tables,
+            quantized_stages.express_quantized_as_stages,
+            quantized_stages.record_requantization,
             express_as_stages,
             fuse_silu,
             _fuse_epilogues,

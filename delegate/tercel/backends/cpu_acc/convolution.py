@@ -2,49 +2,43 @@
 
 from __future__ import annotations
 
-from tercel.backends.cpu_acc.depthwise import add_depthwise
-from tercel.backends.cpu_acc.gemm import Product, add_product
+import dataclasses
+
+from tercel.backends.cpu_acc.arithmetic import weight_values
+from tercel.backends.cpu_acc.depthwise import add_depthwise, sums_exactly
+from tercel.backends.cpu_acc.gemm import Matrix, Product, add_product
 from tercel.backends.cpu_acc.panels import Panels
 from tercel.backends.cpu_acc.sweep import Sweep
 from tercel.backends.cpu_acc.winograd import add_winograd, choose_tiling
 from tercel.backends.cpu_acc.workload import Workload
-from tercel.graph.ir import Tensor
-from tercel.plan.builder import Word
 
 
-def _with_filters_moved(work: Workload, source_axis: int, target_axis: int) -> Workload:
-    """The same convolution with its weights in the other operator's layout. Both axes but one have length 1."""
+def _with_other_filter_layout(work: Workload) -> Workload:
+    """Swaps [filters, height, width, 1] with [1, height, width, filters]."""
     node, weights = work.node, work.node.input(1)
     assert weights.constant is not None
-    shape = list(weights.shape)
-    shape[source_axis], shape[target_axis] = shape[target_axis], shape[source_axis]
-    constant = weights.constant.derive("swap filter axes", lambda values: values.swapaxes(source_axis, target_axis))
-    moved = Tensor(weights.name, weights.dtype, tuple(shape), weights.quantization, constant)
-    return Workload(node.changed(inputs=[node.input(), moved, node.optional(2)]), work.plan, work.isa, work.options)
+    first, height, width, last = weights.shape
+    constant = weights.constant.derive("swap filter axes", lambda values: values.swapaxes(0, 3))
+    moved = dataclasses.replace(weights, shape=(last, height, width, first), constant=constant)
+    return dataclasses.replace(work, node=node.changed(inputs=[node.input(), moved, node.optional(2)]))
 
 
-def add_direct(work: Workload, sweep: Sweep, channels: int, groups: int, in_stride: int, remark: str) -> None:
+def add_direct(
+    work: Workload, sweep: Sweep, channels: int, groups: int, in_stride: int, ranges: tuple[int, int], remark: str
+) -> None:
     """A convolution or fully connected layer whose weights are [filters, taps..., channels of a group]."""
-    node, plan = work.node, work.plan
-    panels = Panels.of(node.output.channels // groups, work.isa)
-    depth = sweep.taps * channels
-    weights = node.input(1).constant
-    assert weights is not None
-    packed = weights.derive(("gemm", groups, panels), lambda w: panels.pack(w.reshape(groups, panels.filters, depth)))
-    matrices: list[dict[str, Word]] = [
-        {
-            "in_offset": image * sweep.y.length * sweep.x.length * in_stride + group * channels,
-            "weights_offset": group * panels.padded_filters * depth * 4,
-            "bias_offset": group * panels.padded_filters,
-            "first_pixel": image * sweep.y.output * sweep.x.output,
-            "first_column": group * panels.filters,
-        }
+    panels = Panels.of(work.node.output.channels // groups, work.isa)
+    weights = weight_values(work.node.input(1)).derive(
+        ("groups", groups), lambda w: w.reshape(groups, panels.filters, -1)
+    )
+    image_items, image_pixels = sweep.y.length * sweep.x.length * in_stride, sweep.y.output * sweep.x.output
+    matrices = [
+        Matrix(image * image_items + group * channels, group, image * image_pixels, group)
         for image in range(sweep.batch)
         for group in range(groups)
     ]
-    bias = plan.weights(panels.pack_bias(node.optional(2), groups))
-    product = Product(sweep, plan.ref(node.input()), channels, in_stride, panels, plan.weights(packed), bias, matrices)
-    add_product(work, product, remark)
+    source = work.plan.ref(work.node.input())
+    add_product(work, Product(sweep, source, channels, in_stride, panels, weights, matrices, ranges), remark)
 
 
 def _lower_dense(work: Workload, sweep: Sweep) -> None:
@@ -53,30 +47,30 @@ def _lower_dense(work: Workload, sweep: Sweep) -> None:
     remark = sweep.describe() + (f" g{groups}" if groups > 1 else "")
     if groups == 1:
         panels = Panels.of(work.node.output.channels, work.isa)
-        if tiling := choose_tiling(work, sweep, channels, panels):
+        if tiling := choose_tiling(work, sweep, panels):
             return add_winograd(work, sweep, tiling, panels)
     if all(axis.size == axis.stride == 1 and axis.length == axis.output for axis in (sweep.y, sweep.x)):
         sweep = Sweep.of_rows(sweep.pixels)
     elif sweep.y.is_trivial:
         sweep = sweep.turned()  # tasks are bands of rows
-    add_direct(work, sweep, channels, groups, source.pixel_stride, remark)
+    ranges = source.shape[0], source.size // source.shape[0]
+    add_direct(work, sweep, channels, groups, source.pixel_stride, ranges, remark)
 
 
 def _lower_convolution(work: Workload) -> None:
     node = work.node
-    if (
-        node.input(1).channels == 1 < node.input().channels
-        and node.output.channels < node.input().channels * work.isa.lanes
-    ):
-        add_depthwise(_with_filters_moved(work, 0, 3), Sweep.of(node))
+    channels = node.input().channels
+    is_depthwise = node.input(1).channels == 1 < channels and node.output.channels < channels * work.isa.lanes
+    if is_depthwise and sums_exactly(node, filter_axis=0):
+        add_depthwise(_with_other_filter_layout(work), Sweep.of(node))
     else:
         _lower_dense(work, Sweep.of(node))
 
 
 def _lower_depthwise(work: Workload) -> None:
     node = work.node
-    if node.input().channels == 1 < node.output.channels:
-        _lower_dense(_with_filters_moved(work, 3, 0), Sweep.of(node))
+    if node.input().channels == 1 < node.output.channels or not sums_exactly(node, filter_axis=3):
+        _lower_dense(_with_other_filter_layout(work), Sweep.of(node))
     else:
         add_depthwise(work, Sweep.of(node))
 

@@ -5,12 +5,16 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from tercel.backends.cpu_acc.epilogue import describe, stage_words
 from tercel.backends.cpu_acc.strided import dense_strides
 from tercel.backends.cpu_acc.workload import Workload, divide_up
+from tercel.graph.epilogue import Stage
 from tercel.graph.ir import Node, Shape, Tensor
-from tercel.passes.elementwise import is_matrix_map, operand_strides, swapped
+from tercel.passes.elementwise import is_matrix_map, swapped
 from tercel.plan.builder import Word
+from tercel.plan.memory import Ref
 
 # Each stage passes over a whole block before the next begins, so a block must stay in L1.
 _BLOCK_ELEMENTS = 2048
@@ -49,32 +53,26 @@ def _is_flat(node: Node) -> bool:
 def _add_map(
     work: Workload,
     outer: list[_Axis],
-    rows: _Axis,
+    rows: int,
     columns: int,
-    out_stride: int,
-    strides: list[tuple[int, int] | None],
+    stages: list[list[Word]],
+    args: dict[str, Word],
+    remark: str,
 ) -> None:
-    node, plan = work.node, work.plan
-    source, output = node.input(), node.output
-    stages = zip(node.epilogue, strides, strict=True)
+    """`args` says where the input and the output lie."""
     block_columns = min(columns, _BLOCK_ELEMENTS)
     block_rows = _BLOCK_ELEMENTS // block_columns
-    row_blocks, column_blocks = divide_up(rows.size, block_rows), divide_up(columns, block_columns)
-    blocks = math.prod(axis.size for axis in outer) * row_blocks * column_blocks
-    task_blocks = divide_up(blocks, work.tasks_for(output.size * len(strides) * 4 / work.isa.lanes))
-    args: dict[str, Word] = {
-        "in": plan.ref(source),
-        "out": plan.ref(output),
-        "stages": plan.table([word for stage, each in stages for word in stage_words(work, stage, source.dtype, each)]),
+    row_blocks, column_blocks = divide_up(rows, block_rows), divide_up(columns, block_columns)
+    matrices = math.prod(axis.size for axis in outer)
+    blocks = matrices * row_blocks * column_blocks
+    task_blocks = divide_up(blocks, work.tasks_for(matrices * rows * columns * len(stages) * 4 / work.isa.lanes))
+    args = args | {
+        "stages": work.plan.table([word for stage in stages for word in stage]),
         "axes": work.table("map_axis", (axis._asdict() for axis in reversed(outer))),
-        "stage_count": len(strides),
+        "stage_count": len(stages),
         "axis_count": len(outer),
-        "in_item_bytes": source.item_bytes,
-        "out_item_bytes": output.item_bytes,
-        "rows": rows.size,
+        "rows": rows,
         "columns": columns,
-        "in_stride": rows.in_stride,
-        "out_stride": out_stride,
         "block_rows": block_rows,
         "block_columns": block_columns,
         "row_blocks": row_blocks,
@@ -82,24 +80,44 @@ def _add_map(
         "blocks": blocks,
         "task_blocks": task_blocks,
     }
-    work.step("map", divide_up(blocks, task_blocks), args, describe(node.epilogue))
+    work.step("map", divide_up(blocks, task_blocks), args, remark)
+
+
+def add_stage(work: Workload, stage: Stage, source: Ref, target: Ref, size: int, out_dtype: str) -> None:
+    """A step of one stage without an operand, as part of another operator's lowering."""
+    in_bytes, out_bytes = np.dtype(stage.dtype).itemsize, np.dtype(out_dtype).itemsize
+    args: dict[str, Word] = {"in": source, "out": target, "in_item_bytes": in_bytes, "out_item_bytes": out_bytes}
+    if size:
+        _add_map(work, [], 1, size, [stage_words(work, stage)], args, stage.kind)
 
 
 def _lower_map(work: Workload) -> None:
     node, output = work.node, work.node.output
+    outer: list[_Axis] = []
     operands = [stage.operand for stage in node.epilogue]
     if not is_matrix_map(node):
         if _broadcast_axes(node)[-1].in_stride == 0:
-            node = work.node = swapped(node)  # a stage reads its input densely
-        *outer, rows, columns = _broadcast_axes(node)
-        first = rows.operand_stride, columns.operand_stride
-        _add_map(work, outer, rows, columns.size, columns.size, [first, *[None] * (len(operands) - 1)])
+            node = swapped(node)  # a stage reads its input densely
+        *outer, row_axis, column_axis = _broadcast_axes(node)
+        rows, columns, in_stride, out_stride = row_axis.size, column_axis.size, row_axis.in_stride, column_axis.size
+        strides = [(row_axis.operand_stride, column_axis.operand_stride), *[None] * (len(operands) - 1)]
     elif _is_flat(node):
-        _add_map(work, [], _Axis(1, 0, 0), output.size, 0, [(0, int(t.size > 1)) if t else None for t in operands])
+        rows, columns, in_stride, out_stride = 1, output.size, 0, 0
+        strides = [(0, int(operand.size > 1)) if operand else None for operand in operands]
     else:
-        rows = _Axis(output.size // output.channels, node.input().pixel_stride, 0)
-        strides = [operand_strides(t, output) if t else None for t in operands]
-        _add_map(work, [], rows, output.channels, output.pixel_stride, strides)
+        rows, columns = output.size // output.channels, output.channels
+        in_stride, out_stride = node.input().pixel_stride, output.pixel_stride
+        strides = [None] * len(operands)
+    args: dict[str, Word] = {
+        "in": work.plan.ref(node.input()),
+        "out": work.plan.ref(output),
+        "in_item_bytes": node.input().item_bytes,
+        "out_item_bytes": output.item_bytes,
+        "in_stride": in_stride,
+        "out_stride": out_stride,
+    }
+    stages = [stage_words(work, stage, each) for stage, each in zip(node.epilogue, strides, strict=True)]
+    _add_map(work, outer, rows, columns, stages, args, describe(node))
 
 
 LOWERINGS = {"MAP": _lower_map}

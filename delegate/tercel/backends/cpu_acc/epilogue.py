@@ -2,29 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 
+from tercel.backends.cpu_acc.arithmetic import Arithmetic, bias_values
 from tercel.backends.cpu_acc.kernels import real
 from tercel.backends.cpu_acc.workload import Workload
+from tercel.graph.constant import Array, Constant
 from tercel.graph.epilogue import Stage
-from tercel.graph.ir import Tensor
+from tercel.graph.ir import Node
 from tercel.passes.elementwise import operand_strides
 from tercel.plan.builder import Word
 from tercel.plan.memory import Ref
 
-
-def describe(stages: Sequence[Stage]) -> str:
-    names: dict[tuple[float, ...], str] = {(0.0, np.inf): "relu", (0.0, 6.0): "relu6"}
-    return " ".join(names.get(stage.numbers, "clamp") if stage.kind == "clamp" else stage.kind for stage in stages)
+_CLAMP_NAMES: dict[tuple[float, ...], str] = {(0.0, np.inf): "relu", (0.0, 6.0): "relu6"}
 
 
-def stage_words(work: Workload, stage: Stage, dtype: str, strides: tuple[int, int] | None = None) -> list[Word]:
+def describe(node: Node) -> str:
+    names = (
+        _CLAMP_NAMES.get(stage.numbers, "clamp") if stage.kind == "clamp" else stage.kind for stage in node.epilogue
+    )
+    return " ".join(names)
+
+
+def stage_words(work: Workload, stage: Stage, strides: tuple[int, int] | None = None) -> list[Word]:
     """`strides` are the operand's, if they are not those along the output's pixels and channels."""
-    kernel = work.isa.kernels[f"{stage.kind}_{dtype}"]
-    values: dict[str, Word] = dict(zip(("first", "second"), map(real, stage.numbers), strict=False))
-    values["function"] = kernel.id.number
+    kernel = work.isa.kernels[f"{stage.kind}_{stage.dtype}"]
+    values: dict[str, Word] = {"function": kernel.id.number}
+    if stage.table or stage.numbers:
+        values["numbers"] = work.plan.array(
+            np.frombuffer(stage.table, np.uint8) if stage.table else np.array(stage.numbers, np.float64)
+        )
     if stage.operand is not None:
         strides = strides or operand_strides(stage.operand, work.node.output)
         assert strides is not None
@@ -33,13 +40,16 @@ def stage_words(work: Workload, stage: Stage, dtype: str, strides: tuple[int, in
     return kernel.words(values)
 
 
-def _slope(work: Workload, slope: Tensor) -> Ref:
+def per_channel(work: Workload, values: Constant) -> Ref:
+    """A float for each output channel, from as many values or from one, and a vector of padding."""
     channels, lanes = work.node.output.channels, work.isa.lanes
-    assert slope.constant is not None
-    padded = slope.constant.derive(
-        ("slope", channels, lanes), lambda values: np.pad(np.broadcast_to(values.ravel(), channels), (0, lanes))
-    )
-    return work.plan.weights(padded)
+
+    def spread(given: Array) -> Array:
+        padded = np.zeros(channels + lanes, np.float32)
+        padded[:channels] = given.ravel()
+        return padded
+
+    return work.plan.weights(values.derive(("per channel", channels, lanes), spread))
 
 
 def _take_float_head(work: Workload, stages: list[Stage]) -> dict[str, Word]:
@@ -58,20 +68,34 @@ def _take_float_head(work: Workload, stages: list[Stage]) -> dict[str, Word]:
     operand = stages[0].operand if stages else None
     if operand and stages[0].kind == "prelu" and operand.constant and operand.size == operand.channels:
         stages.pop(0)
-        values["slope"] = _slope(work, operand)
+        values["slope"] = per_channel(work, operand.constant)
     if stages and stages[0].kind == "clamp":
         low, high = stages.pop(0).numbers
         values |= {"clamps": 1, "low": real(low), "high": real(high)}
     return values
 
 
-def epilogue_table(work: Workload) -> Ref:
+def _requantization(work: Workload) -> dict[str, Word]:
+    attrs = work.node.attrs
+    low, high = attrs["bounds"]
+    scales = per_channel(work, Constant.of(attrs["factors"]))
+    return {"scales": scales, "zero_point": attrs["zero_point"], "low": real(low), "high": real(high)}
+
+
+def _dequantization(work: Workload) -> dict[str, Word]:
+    scales = Constant.of(np.array(work.node.input(1).affine.scales, np.float32))
+    return {"scales": per_channel(work, scales), "offsets": per_channel(work, bias_values(work.node))}
+
+
+def epilogue_table(work: Workload, arithmetic: Arithmetic, extra: dict[str, Word] | None = None) -> Ref:
     output, stages = work.node.output, list(work.node.epilogue)
-    values = _take_float_head(work, stages)
+    values = _requantization(work) if arithmetic == "int8" else _take_float_head(work, stages)
+    if arithmetic == "dynamic":
+        values |= _dequantization(work)
     values |= {
         "out": work.plan.ref(output),
         "out_stride": output.pixel_stride,
-        "stages": work.plan.table([word for stage in stages for word in stage_words(work, stage, output.dtype)]),
+        "stages": work.plan.table([word for stage in stages for word in stage_words(work, stage)]),
         "stage_count": len(stages),
     }
-    return work.table("epilogue", [values])
+    return work.table("epilogue", [values | (extra or {})])

@@ -6,20 +6,24 @@ import math
 
 import numpy as np
 
+from tercel.backends.cpu_acc.arithmetic import arithmetic_of, weight_values
 from tercel.backends.cpu_acc.convolution import add_direct
-from tercel.backends.cpu_acc.gemm import Product, add_product
+from tercel.backends.cpu_acc.elementwise import add_stage
+from tercel.backends.cpu_acc.gemm import Matrix, Product, add_product
 from tercel.backends.cpu_acc.panels import Panels
-from tercel.backends.cpu_acc.strided import Stride, add_copy
+from tercel.backends.cpu_acc.strided import Stride, add_copy, add_fill
 from tercel.backends.cpu_acc.sweep import Sweep
-from tercel.backends.cpu_acc.workload import Workload
+from tercel.backends.cpu_acc.workload import Workload, divide_up
+from tercel.graph.constant import Array, Constant
+from tercel.graph.epilogue import Stage
 from tercel.graph.ir import Shape, Tensor
-from tercel.plan.builder import Word
 from tercel.plan.memory import Ref
 
 
 def _lower_fully_connected(work: Workload) -> None:
     units, depth = work.node.input(1).shape
-    add_direct(work, Sweep.of_rows(work.node.output.size // units), depth, 1, depth, "")
+    rows = work.node.output.size // units
+    add_direct(work, Sweep.of_rows(rows), depth, 1, depth, (rows, depth), "")
 
 
 def _rows_of(work: Workload, left: Tensor, transposed: bool) -> Ref:
@@ -32,30 +36,42 @@ def _rows_of(work: Workload, left: Tensor, transposed: bool) -> Ref:
     return target
 
 
-def _panels_of(work: Workload, right: Tensor, transposed: bool, panels: Panels, depth: int) -> Ref:
-    """Packs the right side: at load if it is constant, else in a step of its own."""
+def _constant_filters(right: Tensor, transposed: bool) -> Constant:
+    def arrange(values: Array) -> Array:
+        filters = values if transposed else values.swapaxes(-1, -2)
+        return filters.reshape(math.prod(filters.shape[:-2]), *filters.shape[-2:])
+
+    return weight_values(right).derive(("as filters", transposed), arrange)
+
+
+def _pack_at_run_time(work: Workload, right: Tensor, transposed: bool, panels: Panels, depth: int) -> Ref:
+    """The columns that pad the last panel keep whatever the arena held: their sums are never stored."""
     matrices, filters = math.prod(right.shape[:-2]), panels.filters
-    if right.constant is not None:
-        return work.plan.weights(
-            right.constant.derive(
-                ("matmul", transposed, panels),
-                lambda w: panels.pack((w if transposed else w.swapaxes(-1, -2)).reshape(matrices, filters, depth)),
-            )
-        )
-    # The columns that pad the last panel keep whatever the arena held. Their sums are never stored.
-    packed = work.plan.temporary(matrices * panels.padded_filters * depth * 4)
+    source, group = work.plan.ref(right), 1  # values in a 4-byte item
+    if right.dtype == "int8":
+        centered, group = work.plan.temporary(right.size * 2), 2
+        stage = Stage("center", numbers=(right.affine.zero_point,), dtype="int8")
+        add_stage(work, stage, source, centered, right.size, "int16")
+        source = centered
+    value_bytes, padded_depth = 4 // group, divide_up(depth, group) * group
+    matrix_values = panels.padded_filters * padded_depth
+    packed = work.plan.temporary(matrices * matrix_values * value_bytes)
+    if padded_depth > depth:
+        add_fill(work, packed, [], matrices * matrix_values, np.int16(0))
     depth_stride, column_stride = (1, depth) if transposed else (filters, 1)
     whole, rest = divmod(filters, panels.columns)
     for first, count, columns in ((0, whole, panels.columns), (filters - rest, 1, rest)):
         width = min(panels.columns, panels.padded_filters - first)
-        axes = [
-            Stride(matrices, filters * depth, panels.padded_filters * depth),
-            Stride(count, columns * column_stride, width * depth),
-            Stride(depth, depth_stride, width),
-            Stride(columns, column_stride, 1),
-        ]
-        source = work.plan.ref(right).shifted(first * column_stride * 4)
-        add_copy(work, source, packed.shifted(first * depth * 4), axes, 4, "packs the right side")
+        for member in range(group):
+            axes = [
+                Stride(matrices, filters * depth, matrix_values),
+                Stride(count, columns * column_stride, width * padded_depth),
+                Stride(divide_up(depth - member, group), group * depth_stride, group * width),
+                Stride(columns, column_stride, group),
+            ]
+            start = source.shifted((first * column_stride + member * depth_stride) * value_bytes)
+            target = packed.shifted((first * padded_depth + member) * value_bytes)
+            add_copy(work, start, target, axes, value_bytes, "packs the right side")
     return packed
 
 
@@ -67,25 +83,31 @@ def _matrix_numbers(shape: Shape, batch: Shape) -> list[int]:
 def _lower_batch_matmul(work: Workload) -> None:
     node = work.node
     left, right = node.input(0), node.input(1)
-    rows, filters = node.output.shape[-2:]
-    batch = node.output.shape[:-2]
+    *batch, rows, filters = node.output.shape
     depth = left.shape[-2 if node.attrs["adj_x"] else -1]
     panels = Panels.of(filters, work.isa)
-    pairs = list(zip(_matrix_numbers(left.shape, batch), _matrix_numbers(right.shape, batch), strict=True))
+    pairs = list(zip(*(_matrix_numbers(side.shape, tuple(batch)) for side in (left, right)), strict=True))
     if math.prod(right.shape[:-2]) == 1:
         rows, pairs = rows * len(pairs), [(0, 0)]
-    matrices: list[dict[str, Word]] = [
-        {
-            "in_offset": a * rows * depth,
-            "weights_offset": b * panels.padded_filters * depth * 4,
-            "first_pixel": i * rows,
-        }
-        for i, (a, b) in enumerate(pairs)
-    ]
+    matrices = [Matrix(a * rows * depth, b, first_pixel=number * rows) for number, (a, b) in enumerate(pairs)]
     source = _rows_of(work, left, node.attrs["adj_x"])
-    weights = _panels_of(work, right, node.attrs["adj_y"], panels, depth)
-    bias = work.plan.weights(panels.pack_bias(None))
-    add_product(work, Product(Sweep.of_rows(rows), source, depth, depth, panels, weights, bias, matrices), "")
+    if arithmetic_of(node) == "dynamic" and left.size < rows * len(pairs) * depth:
+        source = _repeated(work, source, [a for a, _ in pairs], rows * depth)
+        matrices = [matrix._replace(in_offset=matrix.first_pixel * depth) for matrix in matrices]
+    if right.constant is None:
+        weights: Constant | Ref = _pack_at_run_time(work, right, node.attrs["adj_y"], panels, depth)
+    else:
+        weights = _constant_filters(right, node.attrs["adj_y"])
+    product = Product(Sweep.of_rows(rows), source, depth, depth, panels, weights, matrices, (rows * len(pairs), depth))
+    add_product(work, product, "")
+
+
+def _repeated(work: Workload, source: Ref, numbers: list[int], size: int) -> Ref:
+    """A float matrix for each of the result's, since each output row needs a scale of its own."""
+    target = work.plan.temporary(len(numbers) * size * 4)
+    axes = [Stride(len(numbers), size, size, np.array(numbers)), Stride(size, 1, 1)]
+    add_copy(work, source, target, axes, 4, "broadcasts the left side")
+    return target
 
 
 LOWERINGS = {"FULLY_CONNECTED": _lower_fully_connected, "BATCH_MATMUL": _lower_batch_matmul}

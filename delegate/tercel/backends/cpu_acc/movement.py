@@ -6,14 +6,9 @@ import math
 
 import numpy as np
 
-from tercel.backends.cpu_acc.strided import Stride, add_copy, dense_strides
+from tercel.backends.cpu_acc.strided import Stride, add_copy, add_fill, dense_strides
 from tercel.backends.cpu_acc.workload import Workload
-from tercel.graph.constant import Constant
-from tercel.graph.ops.layout import paddings_of, permutation_of
-from tercel.graph.ops.resize import nearest_indices
-from tercel.plan.memory import Ref
-
-_FILL_RUN = 1024  # elements
+from tercel.graph.ops.layout import paddings_of, permutation_of, stacking_axis
 
 
 def _lower_reshape(work: Workload) -> None:
@@ -28,7 +23,7 @@ def _lower_transpose(work: Workload) -> None:
     add_copy(work, work.plan.ref(source), work.plan.ref(output), axes, output.item_bytes)
 
 
-def _lower_concatenation(work: Workload) -> None:
+def _lower_join(work: Workload) -> None:
     node, output = work.node, work.node.output
     outer = math.prod(output.shape[: node.attrs["axis"]])
     offset = 0
@@ -42,45 +37,44 @@ def _lower_concatenation(work: Workload) -> None:
         offset += run
 
 
-def _fill(work: Workload, target: Ref, outer: list[Stride], length: int, pattern: Ref) -> None:
-    """Fills `length` elements for each index of the outer axes, from a pattern of _FILL_RUN elements."""
-    item_bytes = work.node.output.item_bytes
-    runs, rest = divmod(length, _FILL_RUN)
-    whole = [*outer, Stride(runs, 0, _FILL_RUN), Stride(_FILL_RUN, 1, 1)]
-    add_copy(work, pattern, target, whole, item_bytes, "fills")
-    target = target.shifted((length - rest) * item_bytes)
-    add_copy(work, pattern, target, [*outer, Stride(rest, 1, 1)], item_bytes, "fills")
+def _add_parts(work: Workload, axis: int) -> None:
+    """Cuts the node's largest input along the axis into its outputs."""
+    source = work.node.input()
+    outer, offset = math.prod(source.shape[:axis]), 0
+    for tensor in work.node.outputs:
+        run = tensor.size // outer
+        if outer == 1:
+            work.plan.add_view(work.node, source, offset * source.item_bytes, tensor)
+        else:
+            axes = [Stride(outer, source.size // outer, run), Stride(run, 1, 1)]
+            start = work.plan.ref(source).shifted(offset * source.item_bytes)
+            add_copy(work, start, work.plan.ref(tensor), axes, source.item_bytes)
+        offset += run
+
+
+def _lower_unpack(work: Workload) -> None:
+    _add_parts(work, stacking_axis(work.node))
 
 
 def _lower_pad(work: Workload) -> None:
     source, output = work.node.input(), work.node.output
-    pattern = work.plan.weights(Constant.of(np.zeros(_FILL_RUN, output.dtype)))
+    zero = np.array(output.quantization.zero_point if output.quantization else 0).astype(output.dtype)[()]
     strides, target = dense_strides(output.shape), work.plan.ref(output)
     outer: list[Stride] = []
     for length, stride, (before, after) in zip(source.shape, strides, paddings_of(work.node), strict=True):
-        _fill(work, target, outer, before * stride, pattern)
+        add_fill(work, target, outer, before * stride, zero)
         target = target.shifted(before * stride * output.item_bytes)
-        _fill(work, target.shifted(length * stride * output.item_bytes), outer, after * stride, pattern)
+        add_fill(work, target.shifted(length * stride * output.item_bytes), outer, after * stride, zero)
         outer.append(Stride(length, 0, stride))
     axes = list(map(Stride, source.shape, dense_strides(source.shape), strides))
     add_copy(work, work.plan.ref(source), target, axes, output.item_bytes)
 
 
-def _lower_resize_nearest(work: Workload) -> None:
-    source, output, attrs = work.node.input(), work.node.output, work.node.attrs
-    axes = list(map(Stride, output.shape, dense_strides(source.shape), dense_strides(output.shape)))
-    for axis in (1, 2):
-        indices = nearest_indices(
-            source.shape[axis], output.shape[axis], attrs["align_corners"], attrs["half_pixel_centers"]
-        )
-        axes[axis] = axes[axis]._replace(indices=indices)
-    add_copy(work, work.plan.ref(source), work.plan.ref(output), axes, output.item_bytes)
-
-
 LOWERINGS = {
-    "CONCATENATION": _lower_concatenation,
+    "CONCATENATION": _lower_join,
+    "PACK": _lower_join,
     "PAD": _lower_pad,
     "RESHAPE": _lower_reshape,
-    "RESIZE_NEAREST_NEIGHBOR": _lower_resize_nearest,
     "TRANSPOSE": _lower_transpose,
+    "UNPACK": _lower_unpack,
 }

@@ -9,7 +9,6 @@ import numpy as np
 from tercel.backends.cpu_acc.kernels import InstructionSet
 from tercel.backends.cpu_acc.workload import divide_up, even_size
 from tercel.graph.constant import Array, Constant
-from tercel.graph.ir import Tensor
 from tercel.plan.memory import round_up
 
 
@@ -42,11 +41,26 @@ class Panels:
             panel[..., : source.shape[1]] = source.swapaxes(1, 2)
         return packed
 
-    def pack_bias(self, bias: Tensor | None, groups: int = 1) -> Constant:
+    def pack_filters(self, filters: Constant, run_length: int, item_bytes: int) -> Constant:
+        """From [filter sets, filters, depth]. Integers go in pairs, which do not straddle the runs of the input."""
+        odd_run = run_length if run_length % 2 else 0
+
+        def pack(values: Array) -> Array:
+            if values.dtype == np.float32:
+                return self.pack(values)
+            return self.pack(as_pairs(values.astype(f"i{item_bytes // 2}", copy=False), odd_run))
+
+        return filters.derive(("panels", self, odd_run, item_bytes), pack)
+
+    def pack_bias(self, bias: Constant) -> Constant:
         """[groups][padded filters]."""
-        if bias is None or bias.constant is None:
-            return Constant.of(np.zeros((groups, self.padded_filters), np.float32))
         padding = ((0, 0), (0, self.padded_filters - self.filters))
-        return bias.constant.derive(
-            ("bias", groups, padding), lambda values: np.pad(values.reshape(groups, -1), padding)
-        )
+        return bias.derive(("bias", self), lambda values: np.pad(values.reshape(-1, self.filters), padding))
+
+
+def as_pairs(values: Array, odd_run: int) -> Array:
+    """Views neighbours along the last axis as one wider integer, with a zero after each run of odd length."""
+    if odd_run:
+        runs = np.pad(values.reshape(-1, odd_run), ((0, 0), (0, 1)))
+        values = runs.reshape(*values.shape[:-1], -1)
+    return np.ascontiguousarray(values).view(f"i{2 * values.itemsize}")

@@ -16,7 +16,7 @@ _KERNELS = {"MAX_POOL_2D": "max_pool", "AVERAGE_POOL_2D": "average_pool"}
 def _lower_pooling(work: Workload) -> None:
     node, sweep = work.node, Sweep.of(work.node)
     source, output = node.input(), node.output
-    low, high = node.epilogue[0].numbers if node.epilogue else (-math.inf, math.inf)
+    low, high = node.epilogue[0].numbers if node.epilogue else node.attrs.get("bounds", (-math.inf, math.inf))
     band_rows = sweep.band_rows(work, output.channels)
     args: dict[str, Word] = sweep.band_args(band_rows) | {
         "in": work.plan.ref(source),
@@ -27,10 +27,12 @@ def _lower_pooling(work: Workload) -> None:
         "size_y": sweep.y.size,
         "size_x": sweep.x.size,
         "pads_with_zeros": int(node.attrs.get("pads_with_zeros", False)),
+        "zero_point": node.attrs.get("zero_point", 0),
+        "rounding_offset": 128 if node.attrs.get("was_uint8") else 0,
         "low": real(low),
         "high": real(high),
     }
-    remark = f"{sweep.describe()} {describe(node.epilogue)}".strip()
+    remark = f"{sweep.describe()} {describe(node)}".strip()
     work.step(f"{_KERNELS[node.op]}_{output.dtype}", sweep.batch * divide_up(sweep.y.output, band_rows), args, remark)
 
 

@@ -5,10 +5,16 @@ from __future__ import annotations
 import itertools
 import math
 
+import numpy as np
+
+from tercel.backends.cpu_acc.elementwise import add_stage
 from tercel.backends.cpu_acc.kernels import real
+from tercel.backends.cpu_acc.quantized_stages import requantizer
 from tercel.backends.cpu_acc.workload import Workload, divide_up
+from tercel.backends.quantization import scale_ratio
+from tercel.graph.epilogue import Stage
 from tercel.graph.ir import Shape
-from tercel.graph.ops.reductions import reduced_axes
+from tercel.graph.ops.reductions import reduced_axes, searched_axis
 from tercel.plan.builder import Word
 from tercel.plan.memory import Ref, round_up
 
@@ -54,31 +60,58 @@ def _add_round(
     work.step(kernel, divide_up(outer, task_outer) * inner_tasks, args)
 
 
-def _lower_mean(work: Workload) -> None:
-    node, plan = work.node, work.plan
+def _add_sum(work: Workload, target: Ref, divisor: int) -> None:
+    """Sums of int8 values are int32."""
+    node = work.node
     *earlier, last = _rounds(node.input().shape, reduced_axes(node))
-    source = plan.ref(node.input())
+    source, dtype = work.plan.ref(node.input()), node.input().dtype
     for outer, length, inner in earlier:
-        sums = plan.temporary(outer * inner * 4)
-        _add_round(work, "reduce_sum_float32", source, sums, (outer, length, inner), 1)
-        source = sums
-    count = node.input().size // node.output.size
-    _add_round(work, "reduce_sum_float32", source, plan.ref(node.output), last, count)
+        sums = work.plan.temporary(outer * inner * 4)
+        _add_round(work, f"reduce_sum_{dtype}", source, sums, (outer, length, inner), 1)
+        source, dtype = sums, "int32" if dtype == "int8" else dtype
+    _add_round(work, f"reduce_sum_{dtype}", source, target, last, divisor)
+
+
+def _lower_mean(work: Workload) -> None:
+    node, source, output = work.node, work.node.input(), work.node.output
+    count = source.size // output.size
+    if source.dtype == "float32":
+        return _add_sum(work, work.plan.ref(output), count)
+    sums = work.plan.temporary(output.size * 4)
+    _add_sum(work, sums, 1)
+    factor = scale_ratio(source, output) / np.float32(max(count, 1))
+    numbers = (*requantizer(node, factor), -source.affine.zero_point * count)
+    add_stage(work, Stage("requantize", None, numbers, "int32"), sums, work.plan.ref(output), output.size, "int8")
+
+
+def _lower_search(work: Workload) -> None:
+    node, source, output = work.node, work.node.input(), work.node.output
+    (sizes,) = _rounds(source.shape, (searched_axis(node),))
+    positions = work.plan.ref(output) if output.dtype == "int32" else work.plan.temporary(output.size * 4)
+    kernel = f"{node.op.lower()}_{'uint8' if source.dtype == 'bool' else source.dtype}"
+    _add_round(work, kernel, work.plan.ref(source), positions, sizes, 1)
+    if output.dtype == "int64":
+        add_stage(work, Stage("cast_to_int64", dtype="int32"), positions, work.plan.ref(output), output.size, "int64")
 
 
 def _lower_softmax(work: Workload) -> None:
-    node, output = work.node, work.node.output
-    rows = output.size // output.channels
+    node, source, output = work.node, work.node.input(), work.node.output
+    rows, beta = output.size // output.channels, node.attrs["beta"]
     task_rows = divide_up(rows, work.tasks_for(output.size / work.isa.lanes * _EXP_CYCLES))
     args: dict[str, Word] = {
-        "in": work.plan.ref(node.input()),
+        "in": work.plan.ref(source),
         "out": work.plan.ref(output),
         "rows": rows,
         "columns": output.channels,
         "task_rows": task_rows,
-        "beta": real(node.attrs["beta"]),
+        "beta": real(beta),
     }
-    work.step("softmax_float32", divide_up(rows, task_rows), args)
+    if source.dtype == "int8":
+        powers = np.rint(np.exp(np.arange(256) * -(beta * source.affine.scale)) * 2**30).astype(np.int32)
+        affine = output.affine
+        args |= {"powers": work.plan.array(powers), "zero_point": affine.zero_point, "scale": real(affine.scale)}
+    scratch_bytes = output.channels * 4 if source.dtype == "int8" else 0
+    work.step(f"softmax_{source.dtype}", divide_up(rows, task_rows), args, scratch_bytes=scratch_bytes)
 
 
-LOWERINGS = {"MEAN": _lower_mean, "SOFTMAX": _lower_softmax}
+LOWERINGS = {"ARG_MAX": _lower_search, "MEAN": _lower_mean, "SOFTMAX": _lower_softmax}

@@ -15,6 +15,7 @@ from tercel.plan.builder import Word
 from tercel.plan.memory import NULL, Ref
 
 _BYTES_PER_CYCLE = 16
+_FILL_RUN = 1024  # elements
 
 
 class Stride(NamedTuple):
@@ -60,7 +61,7 @@ def _arrange_transposition(axes: list[Stride]) -> bool:
 
 
 def _axis_row(work: Workload, axis: Stride, item_bytes: int) -> dict[str, Word]:
-    indices = NULL if axis.indices is None else work.plan.weights(Constant.of(axis.indices.astype(np.int32)))
+    indices = NULL if axis.indices is None else work.plan.array(axis.indices.astype(np.int32))
     strides = {"in_stride": axis.source * item_bytes, "out_stride": axis.target * item_bytes}
     return {"size": axis.size, **strides, "indices": indices}
 
@@ -87,3 +88,15 @@ def add_copy(
         "transposes": int(transposes),
     }
     work.step("strided_copy", divide_up(loops[0].size, task_size), args, remark)
+
+
+def add_fill(work: Workload, target: Ref, outer: Sequence[Stride], length: int, value: np.generic) -> None:
+    """Writes `length` copies of the value for each index of the outer axes."""
+    if length == 0:
+        return
+    pattern = work.plan.weights(Constant.of(np.full(_FILL_RUN, value)))
+    runs, rest = divmod(length, _FILL_RUN)
+    whole = [*outer, Stride(runs, 0, _FILL_RUN), Stride(_FILL_RUN, 1, 1)]
+    add_copy(work, pattern, target, whole, value.itemsize, "fills")
+    target = target.shifted((length - rest) * value.itemsize)
+    add_copy(work, pattern, target, [*outer, Stride(rest, 1, 1)], value.itemsize, "fills")

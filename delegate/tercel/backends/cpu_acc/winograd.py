@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
+from tercel.backends.cpu_acc.arithmetic import (
+    arithmetic_of,
+    bias_values,
+    largest_filter_sum,
+    largest_magnitude,
+    weight_values,
+)
 from tercel.backends.cpu_acc.epilogue import describe, epilogue_table
 from tercel.backends.cpu_acc.kernels import l2_cache_bytes
-from tercel.backends.cpu_acc.panels import Panels
+from tercel.backends.cpu_acc.panels import Panels, as_pairs
 from tercel.backends.cpu_acc.sweep import Sweep
 from tercel.backends.cpu_acc.workload import Workload, divide_up, even_size
 from tercel.graph.constant import Array, Constant
+from tercel.graph.ir import Node, Tensor
 from tercel.plan.builder import Word
 from tercel.plan.memory import ALIGNMENT, round_up
 
@@ -25,7 +34,7 @@ _FILTER_TRANSFORMS = {
 _TRANSFORM_CYCLES = 3.0  # for one vector at one position of a tile, on the way in or out
 _MEMORY_BYTES_PER_CYCLE = 4.0
 _TILES_SHARE_OF_L2 = 0.6
-_MIN_TASK_TILES = 12
+_MIN_TASK_TILES, _MAX_TASK_TILES = 12, 64
 
 
 class Tiling(NamedTuple):
@@ -38,64 +47,111 @@ class Tiling(NamedTuple):
     def positions(self) -> int:
         return len(_FILTER_TRANSFORMS[self.height][0]) * len(_FILTER_TRANSFORMS[self.width][0])
 
+    @property
+    def filter_transform(self) -> tuple[Array, int]:
+        """[positions, taps] in whole numbers, and how many times too large those are."""
+        (vertical, divisor_y), (horizontal, divisor_x) = (_FILTER_TRANSFORMS[outputs] for outputs in self)
+        matrix = np.einsum("pi,qj->pqij", vertical, horizontal).reshape(self.positions, -1)
+        return matrix.astype(np.float32), divisor_y * divisor_x
+
     def counts(self, sweep: Sweep) -> tuple[int, int]:
         return divide_up(sweep.y.output, self.height), divide_up(sweep.x.output, self.width)
 
 
-def _task_tiles(tiles: int, positions: int, channels: int, panels: Panels) -> int:
+def _task_tiles(tiles: int, positions: int, depth: int, panels: Panels) -> int:
     """As many as keep their transformed inputs and one panel's sums in L2."""
     budget = l2_cache_bytes() * _TILES_SHARE_OF_L2
-    fitting = int(budget // (positions * 4 * (channels + panels.columns)))
-    weight_bytes = positions * 4 * channels * panels.padded_filters
+    fitting = int(budget // (positions * 4 * (depth + panels.columns)))
+    weight_bytes = positions * 4 * depth * panels.padded_filters
     # Weights that come from memory for each task cost more than inputs that spill from L2.
-    least = 64 if weight_bytes > 4 * l2_cache_bytes() else _MIN_TASK_TILES
-    return even_size(tiles, min(max(fitting, least), 64))
+    least = _MAX_TASK_TILES if weight_bytes > 4 * l2_cache_bytes() else _MIN_TASK_TILES
+    return even_size(tiles, min(max(fitting, least), _MAX_TASK_TILES))
 
 
-def _product_cycles(rows: int, depth: int, panels: Panels, lanes: int) -> float:
+def _product_cycles(work: Workload, rows: int, taps: int, panels: Panels) -> float:
     """Weights are prefetched, so the slower of arithmetic and memory decides, and the other adds a little."""
-    vectors = panels.padded_filters // lanes
+    source = work.node.input()
+    depth, vectors = taps * source.channels, panels.padded_filters // work.isa.lanes
     arithmetic = max(rows * vectors / 2, 4 * panels.count) * depth
-    weight_bytes = depth * panels.padded_filters * 4
+    weight_bytes = depth * panels.padded_filters * (4 if source.dtype == "float32" else 2)
     memory = weight_bytes / _MEMORY_BYTES_PER_CYCLE if weight_bytes > 16 << 10 else 0
     return max(arithmetic, memory) + 0.2 * min(arithmetic, memory)
 
 
-def _winograd_cycles(tiling: Tiling, sweep: Sweep, channels: int, panels: Panels, lanes: int) -> float:
-    tiles_y, tiles_x = tiling.counts(sweep)
-    tiles = sweep.batch * tiles_y * tiles_x
-    vectors = divide_up(channels, lanes) + panels.padded_filters // lanes
+def _depth(source: Tensor) -> int:
+    """The 4-byte items in a transformed pixel."""
+    return source.channels if source.dtype == "float32" else divide_up(source.channels, 2)
+
+
+def _winograd_cycles(work: Workload, tiling: Tiling, sweep: Sweep, panels: Panels) -> float:
+    tiles = sweep.batch * math.prod(tiling.counts(sweep))
+    vectors = divide_up(_depth(work.node.input()), work.isa.lanes) + panels.padded_filters // work.isa.lanes
     transforms = tiles * tiling.positions * vectors * _TRANSFORM_CYCLES
-    return transforms + _product_cycles(tiles, tiling.positions * channels, panels, lanes)
+    return transforms + _product_cycles(work, tiles, tiling.positions, panels)
 
 
-def choose_tiling(work: Workload, sweep: Sweep, channels: int, panels: Panels) -> Tiling | None:
+def _is_exact(weights: Tensor, tiling: Tiling) -> bool:
+    """Whether integer weights fit 16 bits once transformed, and the sums the bits that unscaling leaves."""
+    transform, divisor = tiling.filter_transform
+    most_sum = (2**31 // (divisor & -divisor) - 1) // 128
+    if weights.size // weights.shape[0] * 255 > most_sum and largest_filter_sum(weights, 0) > most_sum:
+        return False
+    if np.abs(transform).sum(1).max() * (128 + abs(weights.affine.zero_point)) < 2**15:
+        return True
+    transformed = weight_values(weights).derive(
+        ("transformed", tiling), lambda w: transform @ w.reshape(len(w), transform.shape[1], -1).astype(np.float32)
+    )
+    return largest_magnitude(transformed) < 2**15
+
+
+def choose_tiling(work: Workload, sweep: Sweep, panels: Panels) -> Tiling | None:
     """The fastest by the cost model, or None for a direct convolution. The thread count plays no part."""
-    axes = sweep.y, sweep.x
+    axes, arithmetic = (sweep.y, sweep.x), arithmetic_of(work.node)
     if sweep.taps == 1 or any(axis.size not in (1, 3) or axis.stride != 1 or axis.span != axis.size for axis in axes):
         return None
-    tilings = {f"f{outputs}": Tiling(*(outputs if axis.size == 3 else 1 for axis in axes)) for outputs in (2, 4)}
-    if work.options.winograd != "auto":
-        return tilings.get(work.options.winograd)
-    cycles = {tiling: _winograd_cycles(tiling, sweep, channels, panels, work.isa.lanes) for tiling in tilings.values()}
-    best = min(cycles, key=cycles.__getitem__)
-    direct = _product_cycles(sweep.pixels, sweep.taps * channels, panels, work.isa.lanes)
-    return best if cycles[best] < 0.95 * direct else None
+    if arithmetic == "dynamic" or work.options.winograd == "off":
+        return None
+    tilings = [Tiling(*(outputs if axis.size == 3 else 1 for axis in axes)) for outputs in (4, 2)]
+    if work.options.winograd == "auto":
+        cycles = {tiling: _winograd_cycles(work, tiling, sweep, panels) for tiling in tilings}
+        direct = _product_cycles(work, sweep.pixels, sweep.taps, panels)
+        tilings = sorted((tiling for tiling in tilings if cycles[tiling] < 0.95 * direct), key=cycles.__getitem__)
+    elif work.options.winograd == "f2":
+        tilings = tilings[1:]
+    return next((each for each in tilings if arithmetic == "float32" or _is_exact(work.node.input(1), each)), None)
 
 
 def _pack(filters: Array, tiling: Tiling, panels: Panels) -> Array:
-    """From [filters, height, width, channels] to [panel][position][channels][columns]."""
-    (vertical, divisor_y), (horizontal, divisor_x) = (_FILTER_TRANSFORMS[outputs] for outputs in tiling)
-    transform = (np.kron(vertical, horizontal) / (divisor_y * divisor_x)).astype(np.float32)
+    """From [filters, height, width, channels] to [panel][position][depth][columns] items."""
+    transform, divisor = tiling.filter_transform
     positions, taps = transform.shape
-    channels = filters.shape[-1]
-    direct = panels.pack(filters.reshape(1, panels.filters, -1))[0]
-    packed = np.empty(panels.padded_filters * channels * positions, np.float32)
+    rows, channels = filters.reshape(1, panels.filters, -1), filters.shape[-1]
+    if filters.dtype == np.float32:
+        transform = transform / np.float32(divisor)
+    else:
+        rows = as_pairs(rows, channels if channels % 2 else 0)
+    direct = panels.pack(rows)[0].view(filters.dtype)
+    values = direct.size // (taps * panels.padded_filters)  # for one filter at one tap
+    packed = np.empty(panels.padded_filters * values * positions, filters.dtype)
     for first in range(0, panels.filters, panels.columns):
-        begin, end = first * channels, (first + panels.columns) * channels
+        begin, end = first * values, (first + panels.columns) * values
         target = packed[begin * positions : end * positions].reshape(positions, -1)
-        np.matmul(transform, direct[begin * taps : end * taps].reshape(taps, -1), out=target)
+        # Floats hold the integer results exactly, and multiply much faster.
+        panel = direct[begin * taps : end * taps].reshape(taps, -1).astype(np.float32, copy=False)
+        np.matmul(transform, panel, out=target, casting="unsafe")
     return packed
+
+
+def _bias(node: Node) -> Constant:
+    """The integer kernel multiplies stored values, so the zero point's share is taken off here. This may wrap."""
+    if arithmetic_of(node) == "float32":
+        return bias_values(node)
+    zero_point = node.input().affine.zero_point
+
+    def corrected(bias: Array, filters: Array) -> Array:
+        return (bias.ravel() - zero_point * filters.sum((1, 2, 3), np.int64)).astype(np.int32)
+
+    return bias_values(node).derive(("less zero point", zero_point), corrected, weight_values(node.input(1)))
 
 
 def _odd_lines(size_bytes: int) -> int:
@@ -105,13 +161,13 @@ def _odd_lines(size_bytes: int) -> int:
 
 def add_winograd(work: Workload, sweep: Sweep, tiling: Tiling, panels: Panels) -> None:
     node, plan = work.node, work.plan
-    source, filters = node.input(), node.input(1).constant
-    assert filters is not None
-    channels, positions = source.channels, tiling.positions
+    source, filters = node.input(), weight_values(node.input(1))
+    channels, depth, positions = source.channels, _depth(source), tiling.positions
+    padding = np.full(channels, source.affine.zero_point if source.dtype == "int8" else 0, source.dtype)
     tiles_y, tiles_x = tiling.counts(sweep)
     tiles = sweep.batch * tiles_y * tiles_x
-    task_tiles = _task_tiles(tiles, positions, channels, panels)
-    wanted = work.tasks_for(_winograd_cycles(tiling, sweep, channels, panels, work.isa.lanes))
+    task_tiles = _task_tiles(tiles, positions, depth, panels)
+    wanted = work.tasks_for(_winograd_cycles(work, tiling, sweep, panels))
     if tiles >= panels.filters:
         task_tiles = min(task_tiles, max(divide_up(tiles, wanted), _MIN_TASK_TILES // 2))
     tile_tasks = divide_up(tiles, task_tiles)
@@ -120,19 +176,19 @@ def add_winograd(work: Workload, sweep: Sweep, tiling: Tiling, panels: Panels) -
     column_tasks = divide_up(panels.count, task_panels)
 
     values_offset = round_up(task_tiles * 8, ALIGNMENT)
-    tile_stride = _odd_lines(channels * 4)
+    tile_stride = _odd_lines(depth * 4)
     values_stride = _odd_lines(task_tiles * tile_stride)
     sums_offset = values_offset + positions * values_stride
     sums_stride = _odd_lines(task_tiles * panels.columns * 4)
     args: dict[str, Word] = sweep.image_args() | {
         "in": plan.ref(source),
         "weights": plan.weights(filters.derive(("winograd", tiling, panels), lambda w: _pack(w, tiling, panels))),
-        "bias": plan.weights(panels.pack_bias(node.optional(2))),
-        "padding": plan.weights(Constant.of(np.zeros(channels, np.float32))),
-        "epilogue": epilogue_table(work),
+        "bias": plan.weights(panels.pack_bias(_bias(node))),
+        "padding": plan.weights(Constant.of(padding)),
+        "epilogue": epilogue_table(work, arithmetic_of(node)),
         "channels": channels,
         "in_stride": source.pixel_stride,
-        "depth": channels,
+        "depth": depth,
         "tiles_y": tiles_y,
         "tiles_x": tiles_x,
         "tiles": tiles,
@@ -147,6 +203,6 @@ def add_winograd(work: Workload, sweep: Sweep, tiling: Tiling, panels: Panels) -
         "sums_offset": sums_offset,
         "sums_position_stride": sums_stride,
     }
-    kernel = f"winograd_{tiling.height}x{tiling.width}_float32"
-    remark = f"{sweep.describe()} {describe(node.epilogue)}".strip()
+    kernel = f"winograd_{tiling.height}x{tiling.width}_{source.dtype}"
+    remark = f"{sweep.describe()} {describe(node)}".strip()
     work.step(kernel, tile_tasks * column_tasks, args, remark, sums_offset + positions * sums_stride)

@@ -1,0 +1,86 @@
+"""The three ways in which a layer multiplies, and its input and weights in the form that each needs."""
+
+from __future__ import annotations
+
+import functools
+from typing import Literal
+
+import numpy as np
+
+from tercel.backends.cpu_acc.workload import Workload, divide_up
+from tercel.graph.constant import Array, Constant
+from tercel.graph.ir import Node, Tensor
+from tercel.plan.builder import Word
+from tercel.plan.memory import ALIGNMENT, NULL, Ref
+
+# Each is the suffix of its kernels' names. "dynamic" has a float input and output, and int8 weights.
+Arithmetic = Literal["float32", "int8", "dynamic"]
+
+
+def arithmetic_of(node: Node) -> Arithmetic:
+    if node.input(1).dtype == "float32":
+        return "float32"
+    return "int8" if node.input(0).dtype == "int8" else "dynamic"
+
+
+def weight_values(weights: Tensor) -> Constant:
+    """Floats as they are, and integers less their zero point, as int16."""
+    assert weights.constant is not None
+    if weights.dtype == "float32":
+        return weights.constant
+    zero_point = weights.affine.zero_point
+    return weights.constant.derive(("centered", zero_point), lambda w: np.subtract(w, zero_point, dtype=np.int16))
+
+
+def bias_values(node: Node) -> Constant:
+    """A value for each output channel, even if the layer has no bias."""
+    bias = node.optional(2)
+    if bias is not None and bias.constant is not None:
+        return bias.constant
+    return Constant.of(np.zeros(node.output.channels, np.int32 if arithmetic_of(node) == "int8" else np.float32))
+
+
+@functools.lru_cache(maxsize=4096)
+def _measurements(key: str) -> list[int]:
+    """A place for the result, so that the cache need not hold the constant, whose model may be gone."""
+    return []
+
+
+def largest_magnitude(constant: Constant) -> int:
+    """Of an integer constant. It is remembered, so that compiling for a new shape reads no weights."""
+    known = _measurements(constant.key)
+    if not known:
+        values = constant.read()
+        known.append(max(int(values.max()), -int(values.min())))
+    return known[0]
+
+
+def largest_filter_sum(weights: Tensor, filter_axis: int) -> int:
+    """The most that the magnitudes of one filter's weights add up to."""
+
+    def sums(values: Array) -> Array:
+        return np.abs(values).swapaxes(0, filter_axis).reshape(values.shape[filter_axis], -1).sum(1, np.int64)
+
+    return largest_magnitude(weight_values(weights).derive(("filter sums", filter_axis), sums))
+
+
+def quantize_rows(work: Workload, source: Ref, rows: int, columns: int, dtype: str) -> tuple[Ref, Ref]:
+    """Rounds a dynamic-range layer's input. Gives int16 steps and a scale for each output pixel, or float32 values."""
+    output = work.node.output
+    pixels = output.size // output.channels if dtype == "int16" else 0
+    # The last pair of a row of odd length reaches past it, to meet a weight of zero.
+    rounded = work.plan.temporary(rows * columns * np.dtype(dtype).itemsize + ALIGNMENT)
+    scales = work.plan.temporary(pixels * 4) if pixels else NULL
+    task_rows = divide_up(rows, work.tasks_for(rows * columns * 6 / work.isa.lanes))
+    args: dict[str, Word] = {
+        "in": source,
+        "out": rounded,
+        "scales": scales,
+        "rows": rows,
+        "columns": columns,
+        "task_rows": task_rows,
+        "scale_repeats": pixels // rows,
+        "asymmetric": int(work.node.attrs["asymmetric"]),
+    }
+    work.step(f"quantize_rows_{dtype}", divide_up(rows, task_rows), args)
+    return rounded, scales

@@ -1,0 +1,37 @@
+"""Lowers the operators whose indices are a tensor, to native/kernels/gather.cc."""
+
+from __future__ import annotations
+
+import math
+
+from tercel.backends.cpu_acc.workload import Workload, divide_up
+from tercel.plan.builder import Word
+
+
+def _add_gather(work: Workload, first_axis: int, rank: int, batch_axes: int) -> None:
+    """Each slice is chosen by `rank` indices, into the axes from `first_axis` on."""
+    source, indices, output = work.node.input(0), work.node.input(1), work.node.output
+    outer, slice_size = math.prod(source.shape[:first_axis]), math.prod(source.shape[first_axis + rank :])
+    slices = output.size // slice_size
+    task_slices = divide_up(slices, work.tasks_for(slices * 8 + output.size_bytes / 16))
+    args: dict[str, Word] = {
+        "in": work.plan.ref(source),
+        "indices": work.plan.ref(indices),
+        "out": work.plan.ref(output),
+        "sizes": work.plan.table(source.shape[first_axis : first_axis + rank]),
+        "outer": outer,
+        "outer_per_batch": math.prod(source.shape[batch_axes:first_axis]),
+        "outer_bytes": source.size_bytes // outer,
+        "count": slices // outer,
+        "rank": rank,
+        "slice_bytes": slice_size * source.item_bytes,
+        "task_slices": task_slices,
+    }
+    work.step(f"gather_{indices.dtype}", divide_up(slices, task_slices), args)
+
+
+def _lower_gather_nd(work: Workload) -> None:
+    _add_gather(work, 0, work.node.input(1).channels, 0)
+
+
+LOWERINGS = {"GATHER_ND": _lower_gather_nd}

@@ -1,0 +1,61 @@
+"""Lowers the two image resizes."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tercel.backends.cpu_acc.strided import Stride, add_copy, dense_strides
+from tercel.backends.cpu_acc.workload import Workload, divide_up
+from tercel.graph.ir import Node
+from tercel.graph.ops.resize import bilinear_taps, nearest_indices
+from tercel.plan.builder import Word
+from tercel.plan.memory import ALIGNMENT, Ref, round_up
+
+_INT8_WEIGHT_ONE = 1 << 11
+
+
+def _convention(node: Node, axis: int) -> tuple[int, int, bool, bool]:
+    attrs = node.attrs
+    return node.input().shape[axis], node.output.shape[axis], attrs["align_corners"], attrs["half_pixel_centers"]
+
+
+def _lower_nearest(work: Workload) -> None:
+    source, output = work.node.input(), work.node.output
+    axes = list(map(Stride, output.shape, dense_strides(source.shape), dense_strides(output.shape)))
+    for axis in (1, 2):
+        axes[axis] = axes[axis]._replace(indices=nearest_indices(*_convention(work.node, axis)))
+    add_copy(work, work.plan.ref(source), work.plan.ref(output), axes, output.item_bytes)
+
+
+def _taps(work: Workload, axis: int) -> Ref:
+    node = work.node
+    dtype = "uint8" if node.attrs.get("was_uint8") else node.output.dtype
+    lower, upper, weights = bilinear_taps(*_convention(node, axis), dtype)
+    words = weights.view(np.int32) if dtype == "float32" else np.rint(weights * _INT8_WEIGHT_ONE).astype(np.int32)
+    return work.plan.array(np.stack([lower, upper, words], 1))
+
+
+def _lower_bilinear(work: Workload) -> None:
+    source, output = work.node.input(), work.node.output
+    batch, out_height, out_width, channels = output.shape
+    band_rows = min(out_height, divide_up(batch * out_height, work.tasks_for(output.size * 4 / work.isa.lanes)))
+    bands = divide_up(out_height, band_rows)
+    row_bytes = round_up(out_width * channels * 4, ALIGNMENT) + ALIGNMENT
+    args: dict[str, Word] = {
+        "in": work.plan.ref(source),
+        "out": work.plan.ref(output),
+        "rows": _taps(work, 1),
+        "columns": _taps(work, 2),
+        "height": source.shape[1],
+        "width": source.shape[2],
+        "channels": channels,
+        "out_height": out_height,
+        "out_width": out_width,
+        "band_rows": band_rows,
+        "bands": bands,
+        "row_bytes": row_bytes,
+    }
+    work.step(f"bilinear_{output.dtype}", batch * bands, args, scratch_bytes=2 * row_bytes)
+
+
+LOWERINGS = {"RESIZE_BILINEAR": _lower_bilinear, "RESIZE_NEAREST_NEIGHBOR": _lower_nearest}

@@ -1,0 +1,65 @@
+// The elementwise functions of floats. One whose name ends in _reversed takes the operand as its first
+// argument.
+#include "kernels/stage.h"
+#include "simd/functions.h"
+
+namespace tercel::TERCEL_ISA {
+namespace {
+
+template <auto kFunction>
+void Unary(const void* block, const Task&) {
+  MapUnary<float>(*static_cast<const Block*>(block), [](F32 x) { return kFunction(x); });
+}
+
+template <auto kFunction, bool kReversed = false>
+void Binary(const void* block, const Task& task) {
+  MapBinary<kReversed, float>(*static_cast<const Block*>(block), task,
+                              [](F32 a, F32 b) { return kFunction(a, b); });
+}
+
+void ClampStage(const void* block, const Task& task) {
+  const Real* bounds = NumbersOf(block, task);
+  const F32 low = Splat(float(bounds[0])), high = Splat(float(bounds[1]));
+  MapUnary<float>(*static_cast<const Block*>(block), [=](F32 x) { return Clamp(x, low, high); });
+}
+
+TERCEL_INLINE F32 HardSwish(F32 x) { return x * Clamp(x + 3.0f, F32{}, Splat(6.0f)) * (1.0f / 6); }
+TERCEL_INLINE F32 Logistic(F32 x) { return TimesSigmoid(Splat(1.0f), x); }
+TERCEL_INLINE F32 Silu(F32 x) { return TimesSigmoid(x, x); }
+TERCEL_INLINE F32 Rsqrt(F32 x) { return 1.0f / Sqrt(x); }
+
+// TFLite's give their second argument if either is NaN.
+TERCEL_INLINE F32 Maximum(F32 a, F32 b) { return Max(b, a); }
+TERCEL_INLINE F32 Minimum(F32 a, F32 b) { return Min(b, a); }
+
+constexpr Kernel kKernels[] = {
+    {"clamp_float32", ClampStage, kStageLayout},
+    {"logistic_float32", Unary<Logistic>, kStageLayout},
+    {"silu_float32", Unary<Silu>, kStageLayout},
+    {"gelu_float32", Unary<Gelu>, kStageLayout},
+    {"gelu_by_tanh_float32", Unary<GeluByTanh>, kStageLayout},
+    {"square_float32", Unary<Square>, kStageLayout},
+    {"rsqrt_float32", Unary<Rsqrt>, kStageLayout},
+    {"sqrt_float32", Unary<Sqrt>, kStageLayout},
+    {"tanh_float32", Unary<Tanh>, kStageLayout},
+    {"hard_swish_float32", Unary<HardSwish>, kStageLayout},
+    {"div_float32", Binary<Div>, kStageLayout},
+    {"div_reversed_float32", Binary<Div, true>, kStageLayout},
+    {"add_float32", Binary<Add>, kStageLayout},
+    {"sub_float32", Binary<Sub>, kStageLayout},
+    {"sub_reversed_float32", Binary<Sub, true>, kStageLayout},
+    {"mul_float32", Binary<Mul>, kStageLayout},
+    {"squared_difference_float32", Binary<SquaredDifference>, kStageLayout},
+    {"prelu_float32", Binary<Prelu>, kStageLayout},
+    {"prelu_reversed_float32", Binary<Prelu, true>, kStageLayout},
+    {"maximum_float32", Binary<Maximum>, kStageLayout},
+    {"maximum_reversed_float32", Binary<Maximum, true>, kStageLayout},
+    {"minimum_float32", Binary<Minimum>, kStageLayout},
+    {"minimum_reversed_float32", Binary<Minimum, true>, kStageLayout},
+};
+
+}  // namespace
+
+const KernelList kFloatStages = ListOf(kKernels);
+
+}  // namespace tercel::TERCEL_ISA
