@@ -129,10 +129,13 @@ def add_product(work: Workload, product: Product, remark: str) -> None:
     depth = len(runs.offsets) * divide_up(runs.length * value_bytes, 4)
     segments, block_segments = _segments(runs, value_bytes, _BLOCK_BYTES // (4 * panels.columns))
     kernel, weight_bytes = _choose_kernel(work, product)
-    weights = product.weights
-    if isinstance(weights, Constant):
-        weights = work.plan.weights(panels.pack_filters(weights, runs.length if value_bytes == 2 else 0, weight_bytes))
-    matrices = [
+    if isinstance(product.weights, Constant):
+        weights = work.plan.weights(
+            panels.pack_filters(product.weights, runs.length if value_bytes == 2 else 0, weight_bytes)
+        )
+    else:
+        weights = product.weights
+    matrices: list[dict[str, Word]] = [
         {
             "in_offset": matrix.in_offset,
             "weights_offset": matrix.filter_set * panels.padded_filters * depth * weight_bytes,

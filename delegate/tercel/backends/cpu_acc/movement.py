@@ -58,7 +58,7 @@ def _lower_unpack(work: Workload) -> None:
 
 def _lower_pad(work: Workload) -> None:
     source, output = work.node.input(), work.node.output
-    zero = np.array(output.quantization.zero_point if output.quantization else 0).astype(output.dtype)[()]
+    zero = np.dtype(output.dtype).type(output.quantization.zero_point if output.quantization else 0)
     strides, target = dense_strides(output.shape), work.plan.ref(output)
     outer: list[Stride] = []
     for length, stride, (before, after) in zip(source.shape, strides, paddings_of(work.node), strict=True):
