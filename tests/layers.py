@@ -16,7 +16,7 @@ def _weights(shape, depth, channels):
     return noise(shape, seed=1) / depth**0.5, bias
 
 
-def _window(stride=(1, 1), padding="SAME", activation="NONE", dilation=None):
+def window_attributes(stride=(1, 1), padding="SAME", activation="NONE", dilation=None):
     attrs = {"stride_h": stride[0], "stride_w": stride[1], "padding": padding, "fused_activation_function": activation}
     return attrs | ({"dilation_h_factor": dilation[0], "dilation_w_factor": dilation[1]} if dilation else {})
 
@@ -24,17 +24,19 @@ def _window(stride=(1, 1), padding="SAME", activation="NONE", dilation=None):
 def convolution(shape, filters, size=(3, 3), groups=1, **window):
     depth = shape[-1] // groups
     weights, bias = _weights((filters, *size, depth), size[0] * size[1] * depth, filters)
-    return single_operator("CONV_2D", shape, weights, bias, **_window(**window))
+    return single_operator("CONV_2D", shape, weights, bias, **window_attributes(**window))
 
 
 def depthwise(shape, size=(3, 3), multiplier=1, **window):
     filters = shape[-1] * multiplier
     weights, bias = _weights((1, *size, filters), size[0] * size[1], filters)
-    return single_operator("DEPTHWISE_CONV_2D", shape, weights, bias, depth_multiplier=multiplier, **_window(**window))
+    return single_operator(
+        "DEPTHWISE_CONV_2D", shape, weights, bias, depth_multiplier=multiplier, **window_attributes(**window)
+    )
 
 
 def pooling(op, shape, size=(3, 3), **window):
-    return single_operator(op, shape, filter_height=size[0], filter_width=size[1], **_window(**window))
+    return single_operator(op, shape, filter_height=size[0], filter_width=size[1], **window_attributes(**window))
 
 
 def fully_connected(shape, units, depth=None, activation="NONE", **attrs):

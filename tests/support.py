@@ -40,10 +40,10 @@ def seeded_inputs(interpreter, seed=0):
     ]
 
 
-def single_operator(op, *operands, **attrs):
+def single_operator(op, *operands, input_dtype="float32", **attrs):
     """A Network of one operator. A tuple is the shape of a model input; any other operand is constant or None."""
     network = tercel.Network()
-    inputs = [network.input(operand) if isinstance(operand, tuple) else operand for operand in operands]
+    inputs = [network.input(operand, input_dtype) if isinstance(operand, tuple) else operand for operand in operands]
     network.output(network.op(op, *inputs, **attrs))
     return network
 
@@ -118,6 +118,12 @@ def assert_close(actual, expected, tolerance=TOLERANCE):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * scale)
 
 
+def assert_within_steps(actual, expected, steps=1):
+    """Stored values are near the expected ones, which may be of a wider type."""
+    assert actual.shape == expected.shape, f"got {list(actual.shape)}, expected {list(expected.shape)}"
+    np.testing.assert_allclose(actual.astype(np.float64), expected.astype(np.float64), rtol=0, atol=steps)
+
+
 def assert_same_bits(actual, expected):
     """Two lists of outputs are identical."""
     for left, right in zip(actual, expected, strict=True):
@@ -131,10 +137,17 @@ def _tolerance(interpreter, options):
     return WINOGRAD_TOLERANCE if convolves and not direct else TOLERANCE
 
 
-def check(model, options=None, inputs=None, *, tolerance=None, declined=()):
+def run_claimed(model, options, inputs=None):
+    """The delegate's outputs, for a model that it claims whole. The inputs are seeded noise unless given."""
+    interpreter = delegated(model, options)
+    assert_claimed(interpreter)
+    return run(interpreter, seeded_inputs(interpreter) if inputs is None else inputs)
+
+
+def check(model, options=None, inputs=None, *, tolerance=None, steps=0, declined=()):
     """Asserts that the delegate claims all but the `declined` operators and agrees with the reference kernels.
 
-    The inputs are seeded noise unless given. Returns the delegate's outputs.
+    The inputs are seeded noise unless given. 8-bit outputs may be off by `steps`. Returns the delegate's outputs.
     """
     content = _content(model)
     oracle = reference(content)
@@ -146,7 +159,10 @@ def check(model, options=None, inputs=None, *, tolerance=None, declined=()):
     outputs = run(interpreter, inputs)
     tolerance = _tolerance(oracle, options or {}) if tolerance is None else tolerance
     for actual, wanted in zip(outputs, expected, strict=True):
-        assert_close(actual, wanted, tolerance)
+        if steps and actual.dtype == wanted.dtype and actual.dtype.name in ("int8", "uint8"):
+            assert_within_steps(actual, wanted, steps)
+        else:
+            assert_close(actual, wanted, tolerance)
     return outputs
 
 

@@ -29,6 +29,13 @@ IMAGE = (1, 4, 4, 6)
 REFUSED = [
     ("ADD", [(2, 3), (2,)], {}, r"\[2, 3\] and \[2\] cannot be broadcast"),
     ("MUL", [(0,), (2,)], {}, "cannot be broadcast"),
+    ("ARG_MAX", [(2, 3), [2]], {}, "axis 2 is out of range"),
+    ("ARG_MAX", [(2, 3), [0, 1]], {}, "must be one axis"),
+    ("GATHER_ND", [(2, 3), [[0, 0, 0]]], {}, "3 coordinates is too long"),
+    ("PACK", [(2, 3), (3, 2)], {}, "cannot stack"),
+    ("PACK", [(2, 3), (2, 3)], {"axis": 3}, "axis 3 is out of range"),
+    ("UNPACK", [(2, 3)], {"num": 1}, "does not have 1 entries"),
+    ("RESIZE_BILINEAR", [(4, 4, 6), [2, 2]], {}, "must have 4 dimensions"),
     ("BATCH_MATMUL", [(2, 3), (4, 5)], {}, "the depths are 3 and 4"),
     ("BATCH_MATMUL", [(2, 3), (3, 5)], {"adj_x": True}, "the depths are 2 and 3"),
     ("BATCH_MATMUL", [(3,), (3, 5)], {}, "at least 2 dimensions"),

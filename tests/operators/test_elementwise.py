@@ -9,7 +9,8 @@ from hypothesis.extra.numpy import mutually_broadcastable_shapes
 import tercel
 from support import CHANNEL_COUNTS, FUSED_ACTIVATIONS, check, noise, single_operator
 
-BINARY = ["ADD", "SUB", "MUL", "MAXIMUM", "MINIMUM", "SQUARED_DIFFERENCE"]
+BINARY = ["ADD", "SUB", "MUL", "MAXIMUM", "MINIMUM", "SQUARED_DIFFERENCE", "DIV", "FLOOR_DIV"]
+ROOTS = ("RSQRT", "SQRT")
 BROADCASTS = [
     ((), ()),
     ((), (2, 19)),
@@ -28,7 +29,7 @@ UNARY = [
     ("GELU", {}),
     ("GELU", {"approximate": True}),
     *(("LEAKY_RELU", {"alpha": alpha}) for alpha in (0.1, 0.0, -0.5, 3.0)),
-    *((op, {}) for op in ("LOGISTIC", "RELU", "RELU6", "RSQRT", "SQUARE")),
+    *((op, {}) for op in ("HARD_SWISH", "LOGISTIC", "RELU", "RELU6", *ROOTS, "SQUARE", "TANH")),
 ]
 
 binary = pytest.mark.parametrize("op", BINARY)
@@ -59,7 +60,7 @@ def test_five_dimensions_that_do_not_merge(backend, op):
 
 
 @pytest.mark.parametrize("activation", FUSED_ACTIVATIONS)
-@pytest.mark.parametrize("op", ["ADD", "SUB", "MUL"])
+@pytest.mark.parametrize("op", ["ADD", "SUB", "MUL", "DIV"])
 def test_fused_activations(backend, op, activation):
     for shape in [(5, 21), (21,), (5, 1), ()]:
         check(single_operator(op, (5, 21), np.asarray(6 * noise(shape)), fused_activation_function=activation), backend)
@@ -93,7 +94,7 @@ def test_prelu_channel_counts(backend):
 @unary
 def test_unary_shapes(backend, op, attrs):
     for shape in [(), (0,), (2, 1, 3, 1, 2, 5), (40001,), *((count,) for count in CHANNEL_COUNTS[::2])]:
-        values = np.abs(noise(shape)) + 0.1 if op == "RSQRT" else 3 * noise(shape).clip(-0.7)
+        values = np.abs(noise(shape)) + 0.1 if op in ROOTS else 3 * noise(shape).clip(-0.7)
         check(single_operator(op, shape, **attrs), backend, [np.asarray(values, np.float32)])
 
 
@@ -101,7 +102,7 @@ def test_unary_shapes(backend, op, attrs):
 @pytest.mark.parametrize("limit", [1e-10, 1e-3, 1, 4, 12, 100, 1e4, 1e12])
 def test_unary_ranges(backend, op, attrs, limit):
     """The tolerance follows the largest output, so each magnitude is tested by itself."""
-    values = np.linspace(limit / 100 if op == "RSQRT" else -limit, limit, 1001, dtype=np.float32)
+    values = np.linspace(limit / 100 if op in ROOTS else -limit, limit, 1001, dtype=np.float32)
     check(single_operator(op, values.shape, **attrs), backend, [values])
 
 

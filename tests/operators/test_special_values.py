@@ -42,7 +42,7 @@ def test_layers(backend, name, value):
         ("GELU", {}),
         ("GELU", {"approximate": True}),
         ("LEAKY_RELU", {"alpha": 0.2}),
-        *((op, {}) for op in ("LOGISTIC", "RELU", "RELU6", "RSQRT", "SQUARE")),
+        *((op, {}) for op in ("LOGISTIC", "RELU", "RELU6", "RSQRT", "SQRT", "SQUARE", "TANH")),
     ],
     ids=str,
 )
@@ -56,7 +56,7 @@ def test_unary(backend, op, attrs):
 @pytest.mark.parametrize(
     ("op", "attrs"),
     [
-        *((op, {}) for op in ("ADD", "SUB", "MUL", "MAXIMUM", "MINIMUM", "SQUARED_DIFFERENCE")),
+        *((op, {}) for op in ("ADD", "SUB", "MUL", "DIV", "MAXIMUM", "MINIMUM", "SQUARED_DIFFERENCE")),
         ("ADD", {"fused_activation_function": "RELU6"}),
     ],
     ids=str,
