@@ -26,7 +26,7 @@ void Gather(const GatherArgs& args, const Task& task) {
       Int position = 0;
       for (Int axis = 0; axis < rank; ++axis) {
         if (indices[axis] < 0 || indices[axis] >= sizes[axis])
-          return task.Fail("a gather index is out of bounds");
+          return task.Fail("a gather index is out of range");
         position = position * sizes[axis] + indices[axis];
       }
       CopyBytes(out + slice * slice_bytes, in + position * slice_bytes, slice_bytes);

@@ -82,7 +82,17 @@ void Reduce(const ReduceArgs& args, const Task& task) {
   }
 }
 
-// The first of the best values wins. A NaN wins only if it comes first, as in TFLite.
+// What a search starts from. A NaN never wins, as in LiteRT.
+template <bool kLargest, class Item, class V = decltype(Splat(Item{}))>
+TERCEL_INLINE V Worst() {
+  if constexpr (__is_same(V, F32)) {
+    return Splat(kLargest ? -kInfinity : kInfinity);
+  } else {
+    return Splat(kLargest ? INT32_MIN : INT32_MAX);
+  }
+}
+
+// The first of the best values wins.
 template <bool kLargest, class V>
 TERCEL_INLINE void KeepBetter(V& best, I32& index, V value, I32 position) {
   const I32 is_better = kLargest ? value > best : value < best;
@@ -92,7 +102,7 @@ TERCEL_INLINE void KeepBetter(V& best, I32& index, V value, I32 position) {
 
 template <bool kLargest, class Item>
 TERCEL_INLINE int32_t BestInRow(const Item* in, int32_t length) {
-  auto best = Splat(in[0]);
+  auto best = Worst<kLargest, Item>();
   I32 index{};
   for (int32_t i = 0; i < length; i += kLanes) {
     const I32 position = LaneNumbers() + i;
@@ -139,9 +149,9 @@ void ArgExtreme(const ReduceArgs& args, const Task& task) {
       continue;
     }
     for (Int c = begin; c < end; c += kLanes) {
-      auto best = LoadUpTo(in + c, end - c);
+      auto best = Worst<kLargest, Item>();
       I32 index{};
-      for (int32_t i = 1; i < length; ++i)
+      for (int32_t i = 0; i < length; ++i)
         KeepBetter<kLargest>(best, index, LoadUpTo(in + i * inner + c, end - c), Splat(i));
       StoreUpTo(out + c, index, end - c);
     }

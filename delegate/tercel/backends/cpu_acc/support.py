@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from tercel.backends.conditions import CONSTANT_WEIGHTS
-from tercel.backends.forms import QUANTIZED, forms
+from tercel.backends.forms import forms
+from tercel.backends.forms.rows import QUANTIZED
 from tercel.backends.quantization import WEIGHTED_OPS
 from tercel.backends.support import LayerSupport
 

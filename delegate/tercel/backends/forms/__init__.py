@@ -1,0 +1,23 @@
+"""Every form of every operator that tercel defines. CpuRef takes them all, and another backend those that it names."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from tercel.backends.forms import elementwise, layers, layout
+from tercel.backends.support import Condition, Row
+
+_ROWS = [row for family in (elementwise, layers, layout) for row in family.ROWS]
+
+
+def forms(
+    ops: Collection[str] | None = None, *conditions: Condition, types: Collection[str] | None = None
+) -> list[Row]:
+    """The rows of these operators, or of all, with T narrowed to these types and with a backend's conditions added."""
+    rows = []
+    for form in _ROWS:
+        kept = tuple(dtype for dtype in form.types if types is None or dtype in types)
+        if kept and (ops is None or form.op in ops):
+            rows.append(replace(form, types=kept, conditions=(*form.conditions, *conditions)))
+    return rows
