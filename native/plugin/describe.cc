@@ -85,7 +85,8 @@ Description::Description(tflite::Context* context) : context_(context) {
                 registration && node->inputs && node->outputs,
             "a node");
     operations_.push_back({index, node, registration});
-    for (const tflite::IntArray* side : {node->inputs, node->outputs}) {
+    for (const tflite::IntArray* side : {node->inputs, node->outputs, node->intermediates}) {
+      if (!side) continue;
       for (const int tensor : *side) {
         Require(tensor >= -1 && tensor < static_cast<int>(context->tensors_size), "a node's tensors");
         if (tensor >= 0) tensors_.push_back(tensor);
@@ -102,6 +103,8 @@ void Description::WriteStructure(Json& json) const {
   for (const auto& [index, node, registration] : operations_) {
     json.Open('{').Key("index").Number(index).Key("code").Number(registration->builtin_code);
     json.Key("inputs").Numbers(node->inputs).Key("outputs").Numbers(node->outputs);
+    if (node->intermediates && node->intermediates->size)
+      json.Key("intermediates").Numbers(node->intermediates);
     // Another delegate makes its nodes anew each time that it is applied.
     if (registration->builtin_code != tflite::kDelegateOperator) {
       json.Key("version").Number(registration->version).Key("params").Address(node->builtin_data);

@@ -12,7 +12,7 @@ from tercel.errors import TercelError
 from tercel.formats import outputs, schema
 from tercel.formats.files import write_atomically
 from tercel.formats.writer import CUSTOM_OPTIONS, write_model
-from tercel.graph.ir import Graph, Node, Quantization, Shape, Tensor
+from tercel.graph.ir import INTERMEDIATES, Graph, Node, Quantization, Shape, Tensor
 from tercel.graph.ops import OPERATORS
 
 Operand = Tensor | ArrayLike | None
@@ -157,6 +157,7 @@ class Network:
         return tensor
 
     def _node(self, op: str, inputs: Sequence[Operand], version: int | None, attrs: dict[str, Any]) -> Node:
+        intermediates = attrs.pop(INTERMEDIATES, None)
         if CUSTOM_OPTIONS in attrs:
             if len(attrs) > 1 or not isinstance(attrs[CUSTOM_OPTIONS], bytes | bytearray):
                 raise TercelError(f"the custom operator {op} takes bytes in {CUSTOM_OPTIONS}, and no other attribute")
@@ -174,6 +175,10 @@ class Network:
         tensors = [x if x is None else self._own(x) if isinstance(x, Tensor) else self.constant(x) for x in inputs]
         if op == "PACK":
             attrs.setdefault("values_count", len(tensors))
+        if intermediates is not None:
+            if not isinstance(intermediates, Sequence):
+                raise TercelError(f"{op}: {INTERMEDIATES} is a list with a quantization, or None, for each")
+            attrs[INTERMEDIATES] = [self._register(_tensor([0], "int16", q), None, "inner") for q in intermediates]
         return Node(op, tensors, [], attrs, version)
 
     def _append(

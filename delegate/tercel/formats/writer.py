@@ -15,7 +15,7 @@ import tflite
 from tercel.errors import TercelError
 from tercel.formats.schema import BUILTIN_CODES, TENSOR_TYPES, build_table, encode_attribute, options_table
 from tercel.graph.constant import Array
-from tercel.graph.ir import Graph, Node, Quantization, Tensor
+from tercel.graph.ir import INTERMEDIATES, Graph, Node, Quantization, Tensor
 
 CUSTOM_OPTIONS = "custom_options"
 _BUFFER_ALIGNMENT_BYTES = 16
@@ -41,6 +41,7 @@ def _int32(values: Any) -> Array:
 
 def _number_tensors(graph: Graph) -> dict[Tensor, int]:
     used = [tensor for node in graph.nodes for tensor in (*node.reads(), *node.outputs)]
+    used += [tensor for node in graph.nodes for tensor in node.attrs.get(INTERMEDIATES, ())]
     return {tensor: index for index, tensor in enumerate(dict.fromkeys([*graph.inputs, *used, *graph.outputs]))}
 
 
@@ -140,9 +141,12 @@ class _Writer:
             options[CUSTOM_OPTIONS] = np.frombuffer(node.attrs.get(CUSTOM_OPTIONS, b""), np.uint8)
         elif table := options_table(node.op):
             union = "" if hasattr(tflite.BuiltinOptions, table) else "2"
-            attrs = {name: encode_attribute(node.op, name, value) for name, value in node.attrs.items()}
+            stored = [name for name in node.attrs if name != INTERMEDIATES]
+            attrs = {name: encode_attribute(node.op, name, node.attrs[name]) for name in stored}
             options[f"builtin_options{union}"] = self._table(table, **attrs)
             options[f"builtin_options{union}_type"] = getattr(getattr(tflite, f"BuiltinOptions{union}"), table)
+        if INTERMEDIATES in node.attrs:
+            options["intermediates"] = _int32([indices[tensor] for tensor in node.attrs[INTERMEDIATES]])
         return self._table(
             "Operator",
             opcode_index=self._codes.setdefault((node.op, node.version, is_custom), len(self._codes)),

@@ -12,6 +12,8 @@ from tercel.graph.constant import Array, Constant
 from tercel.graph.epilogue import Stage
 
 Shape = tuple[int, ...]
+# The attribute that holds an integer LSTM's inner tensors, which have a quantization and no contents.
+INTERMEDIATES = "intermediates"
 
 
 @dataclass(frozen=True)

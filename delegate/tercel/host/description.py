@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tercel.graph.constant import Array, Constant, array_at
-from tercel.graph.ir import Node, Quantization, Tensor
+from tercel.graph.ir import INTERMEDIATES, Node, Quantization, Tensor
 from tercel.graph.ops import OPERATORS
 from tercel.host.names import BUILTIN_OPERATORS, NUMPY_TYPES, TENSOR_TYPES, name_of
 from tercel.host.sparse import Level, Sparsity
@@ -105,6 +105,8 @@ def _read_node(record: Record, tensors: dict[int, Tensor]) -> Node:
     if operator := OPERATORS.get(op):
         params = record["params"] and ctypes.string_at(record["params"], operator.params_size_bytes(node.version))
         node.attrs = operator.parse(node.version, params or b"")
+    if "intermediates" in record:
+        node.attrs[INTERMEDIATES] = [tensors[index] for index in record["intermediates"] if index >= 0]
     if "custom_options" in record:
         node.attrs["custom_options"] = _read_span(record["custom_options"], "uint8").tobytes()
     return node
