@@ -116,6 +116,8 @@ def quantizes_input_asymmetrically(node: Node) -> bool:
 
     Matrix products quantize each row by itself, and convolutions each image.
     """
+    if "asymmetric" in node.attrs:  # a convolution that stands for a transposed one
+        return bool(node.attrs["asymmetric"])
     if node.op == "CONV_2D":
         weights = node.input(1)
         return len(set(weights.affine.scales)) > 1 or weights.channels != node.input().channels

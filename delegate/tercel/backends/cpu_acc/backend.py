@@ -9,12 +9,14 @@ from tercel.backends.cpu_acc import (
     convolution,
     elementwise,
     gather,
+    interleave,
     matmul,
     movement,
     pooling,
     quantized_stages,
     reduction,
     resize,
+    volume,
 )
 from tercel.backends.cpu_acc.kernels import instruction_set
 from tercel.backends.cpu_acc.look_up_tables import make_look_up_tables
@@ -22,7 +24,7 @@ from tercel.backends.cpu_acc.support import SUPPORT
 from tercel.backends.cpu_acc.workload import Workload
 from tercel.backends.quantization import is_dynamic_range
 from tercel.graph.ir import Node
-from tercel.passes import batch_norm, cleanup, layout, padding, unsigned
+from tercel.passes import batch_norm, cleanup, decompose, layout, padding, unsigned
 from tercel.passes.editor import Editor, Pass
 from tercel.passes.elementwise import express_as_stages, fuse_epilogues, fuse_silu, is_matrix_map
 from tercel.plan.builder import PlanBuilder
@@ -32,6 +34,8 @@ _LOWERINGS: dict[str, Callable[[Workload], None]] = {
     **elementwise.LOWERINGS,
     **gather.LOWERINGS,
     **resize.LOWERINGS,
+    **interleave.LOWERINGS,
+    **volume.LOWERINGS,
     **matmul.LOWERINGS,
     **movement.LOWERINGS,
     **pooling.LOWERINGS,
@@ -47,7 +51,7 @@ def _takes_slices(node: Node) -> bool:
 
 
 def _fuse_epilogues(editor: Editor) -> None:
-    fuse_epilogues(editor, hosts=("MAP", *convolution.LOWERINGS, *matmul.LOWERINGS))
+    fuse_epilogues(editor, hosts=("MAP", *convolution.LOWERINGS, *matmul.LOWERINGS, *volume.LOWERINGS))
 
 
 def _store_concatenations_in_place(editor: Editor) -> None:
@@ -66,6 +70,10 @@ class CpuAcc(Backend):
             layout.merge_transposes,
             layout.merge_reshapes,
             cleanup.remove_no_ops,
+            decompose.decompose_l2_pooling,
+            decompose.decompose_3d_pooling,
+            decompose.decompose_transposed_convolutions,
+            decompose.pad_3d_convolutions,
             batch_norm.fold_batch_norm,
             unsigned.convert_uint8_to_int8,
             padding.fold_padding,

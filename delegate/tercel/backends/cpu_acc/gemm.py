@@ -41,7 +41,8 @@ class Product:
     panels: Panels
     weights: Constant | Ref  # [filter sets, filters, depth], or already packed
     matrices: list[Matrix]
-    ranges: tuple[int, int]  # a dynamic-range layer quantizes its input in this many parts, each of this size
+    ranges: tuple[int, int] = (0, 0)  # a dynamic-range layer quantizes its input in this many parts, of this size
+    planes: tuple[int, ...] = (0,)  # the offsets of the images under a window that has depth
 
 
 class _Runs(NamedTuple):
@@ -60,7 +61,7 @@ def _runs(product: Product, row_items: int, pixel_items: int) -> _Runs:
             length *= axis.size
         else:
             offsets = [tap * step + offset for tap in range(axis.size) for offset in offsets]
-    return _Runs(offsets, length)
+    return _Runs([plane + offset for plane in product.planes for offset in offsets], length)
 
 
 def _segments(runs: _Runs, value_bytes: int, block_depth: int) -> tuple[list[dict[str, Word]], int]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tercel.backends.cpu_ref import dynamic_range, elementwise, layout, matrices, quantized, reductions, windows
+from tercel.backends.cpu_ref.transposed import equivalent_convolution
 from tercel.backends.quantization import STORED_RANGES, is_dynamic_range, quantized_bounds
 from tercel.graph.constant import Array
 from tercel.graph.ir import Node
@@ -44,6 +45,8 @@ def evaluate(node: Node, inputs: Sequence[Array | None]) -> list[Array]:
     An elementwise node takes inputs of any shapes, whatever those of its tensors, so that it can be tabulated.
     """
     assert not node.epilogue, "an epilogue belongs to the backend that fused it"
+    if node.op == "TRANSPOSE_CONV":
+        return evaluate(*equivalent_convolution(node, list(inputs)))
     any_shape = node.op in elementwise.DEFINITIONS
     if not any_shape and not any(tensor.size for tensor in node.outputs):
         return [np.zeros(tensor.shape, tensor.dtype) for tensor in node.outputs]

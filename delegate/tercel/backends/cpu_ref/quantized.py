@@ -22,6 +22,7 @@ from tercel.backends.quantization import (
 from tercel.graph.constant import Array
 from tercel.graph.ir import Node, Tensor
 from tercel.graph.ops.reductions import reduced_axes
+from tercel.graph.ops.volumes import POOLINGS_3D
 
 Definition = Callable[..., Array]
 
@@ -100,7 +101,7 @@ FORMS: dict[str, Callable[..., Array]] = {
     **dict.fromkeys(("RSQRT", "SQRT"), _root),
     **dict.fromkeys(("ADD", "SUB"), _sum),
     **dict.fromkeys((*WEIGHTED_OPS, "BATCH_MATMUL", "MUL"), _product),
-    **dict.fromkeys(("AVERAGE_POOL_2D", "MAX_POOL_2D", "RESIZE_BILINEAR"), _blend),
+    **dict.fromkeys(("AVERAGE_POOL_2D", "MAX_POOL_2D", *POOLINGS_3D, "RESIZE_BILINEAR"), _blend),
     "CONCATENATION": _concatenation,
     "MEAN": _mean,
     "QUANTIZE": _convert,

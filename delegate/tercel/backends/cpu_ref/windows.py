@@ -9,12 +9,13 @@ import numpy as np
 from tercel.backends.cpu_ref.matrices import add_bias
 from tercel.graph.constant import Array
 from tercel.graph.ir import Node
+from tercel.graph.ops.volumes import POOLINGS_3D, volume_window
 from tercel.graph.ops.windows import window_of
 
 
 def _taps(node: Node, image: Array) -> Iterator[tuple[tuple[int, ...], tuple[slice, ...], Array]]:
     """For each tap: its place in the window, the outputs for which it lies in the image, and the pixels it reads."""
-    window = window_of(node)
+    window = volume_window(node) if image.ndim == 5 else window_of(node)
     for tap in np.ndindex(*window.size):
         outputs, pixels = [slice(None)], [slice(None)]
         for axis, stride in enumerate(window.stride):
@@ -67,6 +68,9 @@ def _max_pool(node: Node, image: Array) -> Array:
 DEFINITIONS: dict[str, Callable[..., Array]] = {
     "AVERAGE_POOL_2D": _average_pool,
     "CONV_2D": _convolution,
+    "CONV_3D": lambda node, volume, filters, bias=None: _convolution(node, volume, np.moveaxis(filters, -1, 0), bias),
+    "L2_POOL_2D": lambda node, image: np.sqrt(_average_pool(node, np.square(image))),
     "DEPTHWISE_CONV_2D": _depthwise,
     "MAX_POOL_2D": _max_pool,
 }
+DEFINITIONS |= {op: DEFINITIONS[planar] for op, planar in POOLINGS_3D.items()}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tercel.errors import ShapeError
@@ -37,6 +38,20 @@ def _slide(length: int, span: int, stride: int, padding: str | tuple[int, int]) 
     return before, after, max(room, 0) // stride
 
 
+def window_over(
+    image: Shape, size: Shape, stride: Shape, dilation: Shape, paddings: Sequence[str | tuple[int, int]]
+) -> Window:
+    if min(*size, *stride, *dilation) < 1:
+        raise ShapeError(
+            f"the window {list(size)}, strides {list(stride)} and dilations {list(dilation)} must be positive"
+        )
+    axes = [
+        _slide(length, (size[axis] - 1) * dilation[axis] + 1, stride[axis], paddings[axis])
+        for axis, length in enumerate(image)
+    ]
+    return Window(size, stride, dilation, *zip(*axes, strict=True))
+
+
 def window_of(node: Node) -> Window:
     """A pass may set the attribute explicit_padding, ((top, bottom), (left, right)), which overrides padding."""
     attrs = node.attrs
@@ -48,16 +63,7 @@ def window_of(node: Node) -> Window:
         size = shape_of_rank(node, 1, 4, "filter")[1:-1]
         dilation = (attrs["dilation_h_factor"], attrs["dilation_w_factor"])
     stride = (attrs["stride_h"], attrs["stride_w"])
-    if min(*size, *stride, *dilation) < 1:
-        raise ShapeError(
-            f"the window {list(size)}, strides {list(stride)} and dilations {list(dilation)} must be positive"
-        )
-    paddings = attrs.get("explicit_padding") or (attrs["padding"],) * len(image)
-    axes = [
-        _slide(length, (size[axis] - 1) * dilation[axis] + 1, stride[axis], paddings[axis])
-        for axis, length in enumerate(image)
-    ]
-    return Window(size, stride, dilation, *zip(*axes, strict=True))
+    return window_over(image, size, stride, dilation, attrs.get("explicit_padding") or (attrs["padding"],) * 2)
 
 
 def _convolution(node: Node) -> list[Shape]:
@@ -90,23 +96,24 @@ def _pooling(node: Node) -> list[Shape]:
     return [(batch, *window.output, channels)]
 
 
-_STEPS = (
+STEPS = (
     Field("padding", "i", "SAME", ("UNKNOWN", "SAME", "VALID")),
     Field("stride_w", "i", 1),
     Field("stride_h", "i", 1),
 )
-_DILATIONS = (Field("dilation_w_factor", "i", 1), Field("dilation_h_factor", "i", 1))
-_POOLING = (*_STEPS, Field("filter_width", "i", 1), Field("filter_height", "i", 1), FUSED_ACTIVATION)
+DILATIONS = (Field("dilation_w_factor", "i", 1), Field("dilation_h_factor", "i", 1))
+_POOLING = (*STEPS, Field("filter_width", "i", 1), Field("filter_height", "i", 1), FUSED_ACTIVATION)
 
 OPERATORS = (
     Operator("AVERAGE_POOL_2D", _pooling, _POOLING, max_version=3),
-    Operator("CONV_2D", _convolution, (*_STEPS, FUSED_ACTIVATION, *_DILATIONS), max_version=8),
+    Operator("CONV_2D", _convolution, (*STEPS, FUSED_ACTIVATION, *DILATIONS), max_version=8),
     # TFLite ignores depth_multiplier and goes by the shapes, and so must every backend.
     Operator(
         "DEPTHWISE_CONV_2D",
         _depthwise,
-        (*_STEPS, Field("depth_multiplier", "i", 1), FUSED_ACTIVATION, *_DILATIONS),
+        (*STEPS, Field("depth_multiplier", "i", 1), FUSED_ACTIVATION, *DILATIONS),
         max_version=7,
     ),
+    Operator("L2_POOL_2D", _pooling, _POOLING),
     Operator("MAX_POOL_2D", _pooling, _POOLING, max_version=3),
 )
