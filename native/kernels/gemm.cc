@@ -63,28 +63,39 @@ struct Direct {
   }
 };
 
-template <class OutputType, int kBytes>
-struct ThroughSums {
-  using Output = OutputType;
-  static constexpr int kWeightBytes = kBytes;
+struct Dequantizing {
+  using Output = DequantizedOutput;
+  using Sum = I32;
+  static constexpr int kWeightBytes = 4;
   static constexpr bool kWritesOutput = false;
   static TERCEL_INLINE void Multiply(const Panel& panel, const Output&) {
-    kBytes == 2 ? MultiplyBytePanel(panel)
-                : MultiplyPanel(panel, static_cast<const QuantizedOutput*>(nullptr));
+    MultiplyPanel(panel, static_cast<const QuantizedOutput*>(nullptr));
   }
 };
 
-template <int kVectors = kPanelVectors, class Output>
-TERCEL_INLINE void FinishSums(const Panel& panel, const Output& output) {
-  if constexpr (kVectors > 1) {
-    if (panel.columns <= (kVectors - 1) * kLanes) return FinishSums<kVectors - 1>(panel, output);
+template <class OutputType, class SumType, int kBytes>
+struct OneRow {
+  using Output = OutputType;
+  using Sum = SumType;
+  static constexpr int kWeightBytes = kBytes;
+  static constexpr bool kWritesOutput = false;
+  static TERCEL_INLINE void Multiply(const Panel& panel, const Output&) { MultiplyRow(panel, Sum{}); }
+};
+
+// Takes kVectors at a time while it can, from column `first` of the panel on.
+template <class Sum, int kVectors = kPanelVectors, class Output>
+TERCEL_INLINE void FinishSums(const Panel& panel, const Output& output, Int first = 0) {
+  const Int row_bytes = PanelRowBytes(panel.columns);
+  for (; panel.columns - first > (kVectors - 1) * kLanes; first += kVectors * kLanes) {
+    const Int columns = Min(panel.columns - first, kVectors * kLanes);
+    const char* sums = panel.sums + first * 4;
+    for (Int r = 0; r < panel.row_count; ++r, sums += row_bytes) {
+      Sum row[1][kVectors];
+      TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) row[0][v] = LoadAs<Sum>(sums + v * kVectorBytes);
+      output.Write(row, panel.pixel + r, 1, panel.column + first, columns);
+    }
   }
-  for (Int r = 0; r < panel.row_count; ++r) {
-    I32 row[1][kVectors];
-    TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) row[0][v] =
-        LoadAs<I32>(panel.sums + (r * kVectors + v) * kVectorBytes);
-    output.Write(row, panel.pixel + r, 1, panel.column, panel.columns);
-  }
+  if constexpr (kVectors > 1) FinishSums<Sum, 1>(panel, output, first);
 }
 
 template <class Input>
@@ -172,23 +183,24 @@ void Gemm(const GemmArgs& args, const Task& task) {
       panel.start_stride_bytes = PanelRowBytes(panel.columns);
       panel.weights += panel.depth * panel.start_stride_bytes / 4 * Product::kWeightBytes;
     }
-    if constexpr (!Product::kWritesOutput) FinishSums(panel, output);
+    if constexpr (!Product::kWritesOutput) FinishSums<typename Product::Sum>(panel, output);
   }
   output.RunStages(panel.pixel, panel.row_count, matrix.first_column + first_column,
                    end_column - first_column);
 }
 
+template <class Input, class Product>
+constexpr Kernel Variant(const char* name, Int rows = TileRows(kPanelVectors), Int vectors = kPanelVectors) {
+  return {name, Entry<GemmArgs, Gemm<Input, Product>>, kGemmArgsLayout, rows, vectors * kLanes};
+}
+
 constexpr Kernel kKernels[] = {
-    {"gemm_float32", Entry<GemmArgs, Gemm<PlainInput<float>, Direct<FloatOutput>>>, kGemmArgsLayout,
-     TileRows(kPanelVectors), kPanelColumns},
-    {"gemm_int8", Entry<GemmArgs, Gemm<Int8Input, Direct<QuantizedOutput>>>, kGemmArgsLayout,
-     TileRows(kPanelVectors), kPanelColumns},
-    {"gemv_int8", Entry<GemmArgs, Gemm<Int8Input, ThroughSums<QuantizedOutput, 2>>>, kGemmArgsLayout,
-     kByteTileRows, kPanelColumns},
-    {"gemm_dynamic", Entry<GemmArgs, Gemm<PlainInput<int16_t>, ThroughSums<DequantizedOutput, 4>>>,
-     kGemmArgsLayout, TileRows(kPanelVectors), kPanelColumns},
-    {"gemv_dynamic", Entry<GemmArgs, Gemm<PlainInput<int16_t>, ThroughSums<DequantizedOutput, 2>>>,
-     kGemmArgsLayout, kByteTileRows, kPanelColumns},
+    Variant<PlainInput<float>, Direct<FloatOutput>>("gemm_float32"),
+    Variant<Int8Input, Direct<QuantizedOutput>>("gemm_int8"),
+    Variant<PlainInput<int16_t>, Dequantizing>("gemm_dynamic"),
+    Variant<PlainInput<float>, OneRow<FloatOutput, F32, 4>>("gemv_float32", 1, kRowPanelVectors),
+    Variant<Int8Input, OneRow<QuantizedOutput, I32, 2>>("gemv_int8", 1, kRowPanelVectors),
+    Variant<PlainInput<int16_t>, OneRow<DequantizedOutput, I32, 2>>("gemv_dynamic", 1, kRowPanelVectors),
     {"gemm_matrix", nullptr, kGemmMatrixLayout},
     {"segment", nullptr, kSegmentLayout},
     {"epilogue", nullptr, kEpilogueLayout},

@@ -35,9 +35,10 @@ void MultiplyPanel(const Panel& panel, const FloatOutput* output);
 // An item is a pair of int16 values, and the sums are int32. They wrap.
 void MultiplyPanel(const Panel& panel, const QuantizedOutput* output);
 
-// The same with pairs of int8 for weights, which halves the traffic of a product that has only a few rows.
-// The panel must have a place for its sums.
-constexpr int kByteTileRows = 2;
-void MultiplyBytePanel(const Panel& panel);
+// A product of one row has registers to spare, and needs more sums in flight. Its panels are this wide, and
+// it must have a place for its sums. Integer weights are pairs of int8, since their traffic sets the speed.
+constexpr int kRowPanelVectors = 8;
+void MultiplyRow(const Panel& panel, F32 kind_of_sum);
+void MultiplyRow(const Panel& panel, I32 kind_of_sum);
 
 }  // namespace tercel::TERCEL_ISA

@@ -6,7 +6,6 @@ namespace {
 struct FloatMath {
   using Sum = F32;
   static constexpr int kWeightBytes = kVectorBytes;
-  static constexpr int Rows(int vectors) { return TileRows(vectors); }
   static TERCEL_INLINE F32 LoadWeights(const char* from) { return LoadAs<F32>(from); }
 
   template <int kVectors>
@@ -22,5 +21,7 @@ struct FloatMath {
 void MultiplyPanel(const Panel& panel, const FloatOutput* output) {
   MultiplyPanelWith<FloatMath>(panel, output);
 }
+
+void MultiplyRow(const Panel& panel, F32) { MultiplyRowWith<FloatMath>(panel); }
 
 }  // namespace tercel::TERCEL_ISA

@@ -6,7 +6,6 @@ namespace {
 struct PairMath {
   using Sum = I32;
   static constexpr int kWeightBytes = kVectorBytes;
-  static constexpr int Rows(int vectors) { return TileRows(vectors); }
   static TERCEL_INLINE I32 LoadWeights(const char* from) { return LoadAs<I32>(from); }
 
   template <int kVectors>
@@ -19,7 +18,6 @@ struct PairMath {
 
 struct BytePairMath : PairMath {
   static constexpr int kWeightBytes = kVectorBytes / 2;
-  static constexpr int Rows(int) { return kByteTileRows; }
   static TERCEL_INLINE I32 LoadWeights(const char* from) {
     return (I32)Widen(reinterpret_cast<const int8_t*>(from));
   }
@@ -31,8 +29,6 @@ void MultiplyPanel(const Panel& panel, const QuantizedOutput* output) {
   MultiplyPanelWith<PairMath>(panel, output);
 }
 
-void MultiplyBytePanel(const Panel& panel) {
-  MultiplyPanelWith<BytePairMath>(panel, static_cast<const void*>(nullptr));
-}
+void MultiplyRow(const Panel& panel, I32) { MultiplyRowWith<BytePairMath>(panel); }
 
 }  // namespace tercel::TERCEL_ISA

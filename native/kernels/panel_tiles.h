@@ -1,7 +1,7 @@
 // The register tiles of a panel product, for any arithmetic.
 //
-// `Math` has the type of a Sum, the kWeightBytes that make one vector, LoadWeights(pointer), the most
-// Rows(vectors) of a tile, and Accumulate(sums of one row, pointer to an input item, weight vectors).
+// `Math` has the type of a Sum, the kWeightBytes that make one vector, LoadWeights(pointer), and
+// Accumulate(sums of one row, pointer to an input item, weight vectors).
 #pragma once
 
 #include "kernels/panel.h"
@@ -60,14 +60,14 @@ void MultiplyTiles(const Panel& panel, const Output* output, Int row, Int tiles,
           StoreAs(sums + ((row + r) * kVectors + v) * kVectorBytes, tile[r][v]);
         }
       }
-    } else if constexpr (!__is_same(Output, void)) {
+    } else {
       output->Write(tile, panel.pixel + row, kRows, panel.column, panel.columns);
     }
   }
   ahead = next;
 }
 
-template <class Math, int kVectors, int kRows = Math::Rows(kVectors), class Output>
+template <class Math, int kVectors, int kRows = TileRows(kVectors), class Output>
 TERCEL_INLINE void MultiplyTilesOfHeight(Int height, const Panel& panel, const Output* output, Int row,
                                          Int tiles, uintptr_t& ahead, Int step) {
   if (height == kRows) return MultiplyTiles<Math, kVectors, kRows>(panel, output, row, tiles, ahead, step);
@@ -83,7 +83,7 @@ TERCEL_INLINE void MultiplyPanelWith(const Panel& panel, const Output* output) {
   }
   constexpr uint32_t kRowBytes = kVectors * Math::kWeightBytes;
   // Tiles of even height: one short tile at the end would wait on its own sums.
-  const uint32_t rows = panel.row_count, tiles = DivideUp(rows, Math::Rows(kVectors));
+  const uint32_t rows = panel.row_count, tiles = DivideUp(rows, TileRows(kVectors));
   const Int height = rows / tiles, taller = rows % tiles;
   // Spread over all the tiles, so that memory works as long as the multipliers do.
   constexpr uint32_t kBytesPerPrefetch = kRowBytes > kCacheLineBytes ? kRowBytes : 2 * kRowBytes;
@@ -92,6 +92,28 @@ TERCEL_INLINE void MultiplyPanelWith(const Panel& panel, const Output* output) {
   if (taller) MultiplyTilesOfHeight<Math, kVectors>(height + 1, panel, output, 0, taller, ahead, step);
   MultiplyTilesOfHeight<Math, kVectors>(height, panel, output, taller * (height + 1), tiles - taller, ahead,
                                         step);
+}
+
+template <class Math, int kVectors = kRowPanelVectors>
+TERCEL_INLINE void MultiplyRowWith(const Panel& panel) {
+  if constexpr (kVectors > 1) {
+    if (panel.columns <= (kVectors - 1) * kLanes) return MultiplyRowWith<Math, kVectors - 1>(panel);
+  }
+  using Sum = typename Math::Sum;
+  // Weights are read once and in order, but the hardware's prefetcher stops at the end of each page.
+  constexpr Int kRowBytes = kVectors * Math::kWeightBytes, kAheadBytes = 2048;
+  Sum tile[1][kVectors];
+  TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) tile[0][v] = LoadAs<Sum>(panel.start + v * kVectorBytes);
+  const char* const row[] = {panel.rows[0]};
+  const char* weights = panel.weights;
+  for (const Segment* segment = panel.segments; segment != panel.segments + panel.segment_count; ++segment) {
+    const Int end = segment->offset_bytes + segment->length * 4;
+    for (Int offset = segment->offset_bytes; offset != end; offset += 4, weights += kRowBytes) {
+      __builtin_prefetch(weights + kAheadBytes, 0, 2);
+      AccumulateItem<Math>(tile, row, offset, weights);
+    }
+  }
+  TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) StoreAs(panel.sums + v * kVectorBytes, tile[0][v]);
 }
 
 }  // namespace tercel::TERCEL_ISA

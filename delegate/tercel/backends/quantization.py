@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -37,15 +38,19 @@ def dequantize(stored: Array, quantization: Quantization) -> Array:
         return (values - np.float32(quantization.zero_point)) * np.float32(quantization.scale)
     along_axis = [-1 if axis == quantization.axis else 1 for axis in range(stored.ndim)]
     zero_points = np.array(quantization.zero_points, np.float32).reshape(along_axis)
-    return (values - zero_points) * np.array(quantization.scales, np.float32).reshape(along_axis)
+    return (values - zero_points) * quantization.scale_array.reshape(along_axis)
 
 
 def quantized_bounds(tensor: Tensor, low: float, high: float) -> tuple[int, int]:
     """A clamp of real values, in the tensor's stored units and within the range of its type."""
-    least, most = STORED_RANGES[tensor.dtype]
-    affine = tensor.affine
-    steps = round_half_away(np.array([low, high], np.float32) / np.float32(affine.scale))
-    low, high = (min(max(step + affine.zero_point, least), most) for step in steps.tolist())
+    return _stored_bounds(tensor.dtype, tensor.affine.scale, tensor.affine.zero_point, low, high)
+
+
+@functools.lru_cache(maxsize=4096)
+def _stored_bounds(dtype: str, scale: float, zero_point: int, low: float, high: float) -> tuple[int, int]:
+    least, most = STORED_RANGES[dtype]
+    steps = round_half_away(np.array([low, high], np.float32) / np.float32(scale))
+    low, high = (min(max(step + zero_point, least), most) for step in steps.tolist())
     return int(low), int(high)
 
 
@@ -59,7 +64,7 @@ def filter_axis(node: Node) -> int:
 def requantization_factors(node: Node) -> Array:
     """What turns a sum of products into output steps: a float32 for each filter. MUL and BATCH_MATMUL have one."""
     weights = node.input(1)
-    scales = np.array(weights.affine.scales, np.float32)
+    scales = weights.affine.scale_array
     factors = np.float32(node.input().affine.scale) * scales / np.float32(node.output.affine.scale)
     if node.op in WEIGHTED_OPS and weights.affine.per_tensor:
         return factors.repeat(weights.shape[filter_axis(node)])

@@ -51,5 +51,5 @@ class Constant:
     def derive(self, recipe: object, function: Callable[..., Array], *others: Constant) -> Constant:
         """`function` of this and the other constants. `recipe` must show all else that the result depends on."""
         sources = (self, *others)
-        key = digest(recipe, *(source.key for source in sources))
+        key = f"{recipe!r}({self.key}{''.join([f',{other.key}' for other in others])})"
         return Constant(key, lambda: function(*(source.read() for source in sources)))

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from dataclasses import dataclass, field, replace
+import operator
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,10 @@ class Quantization:
     scales: tuple[float, ...]
     zero_points: tuple[int, ...]
     axis: int = 0
+
+    @functools.cached_property
+    def scale_array(self) -> Array:
+        return np.array(self.scales, np.float32)
 
     @property
     def per_tensor(self) -> bool:
@@ -84,6 +90,10 @@ class Tensor:
         assert self.quantization is not None, f"{self.name} is not quantized"
         return self.quantization
 
+    def __copy__(self) -> Tensor:
+        """The default is slow enough to show when compiling for a new shape."""
+        return Tensor(*_tensor_members(self))
+
     def like(self, shape: Shape, dtype: str | None = None) -> Tensor:
         """A new run-time tensor with this one's name and, unless the type is given, its type and quantization."""
         return Tensor(self.name, dtype or self.dtype, shape, None if dtype else self.quantization)
@@ -92,6 +102,9 @@ class Tensor:
     def of(cls, array: Array, name: str = "") -> Tensor:
         """A constant tensor."""
         return cls(name, array.dtype.name, array.shape, constant=Constant.of(array))
+
+
+_tensor_members = operator.attrgetter(*(member.name for member in fields(Tensor)))
 
 
 @dataclass(eq=False, slots=True)

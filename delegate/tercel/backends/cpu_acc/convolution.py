@@ -27,10 +27,8 @@ def add_direct(
     work: Workload, sweep: Sweep, channels: int, groups: int, in_stride: int, ranges: tuple[int, int], remark: str
 ) -> None:
     """A convolution or fully connected layer whose weights are [filters, taps..., channels of a group]."""
-    panels = Panels.of(work.node.output.channels // groups, work.isa)
-    weights = weight_values(work.node.input(1)).derive(
-        ("groups", groups), lambda w: w.reshape(groups, panels.filters, -1)
-    )
+    filters = work.node.output.channels // groups
+    weights = weight_values(work.node.input(1)).derive(("groups", groups), lambda w: w.reshape(groups, filters, -1))
     image_items, image_pixels = sweep.y.length * sweep.x.length * in_stride, sweep.y.output * sweep.x.output
     matrices = [
         Matrix(image * image_items + group * channels, group, image * image_pixels, group)
@@ -38,7 +36,7 @@ def add_direct(
         for group in range(groups)
     ]
     source = work.plan.ref(work.node.input())
-    add_product(work, Product(sweep, source, channels, in_stride, panels, weights, matrices, ranges), remark)
+    add_product(work, Product(sweep, source, channels, in_stride, filters, weights, matrices, ranges), remark)
 
 
 def _lower_dense(work: Workload, sweep: Sweep) -> None:

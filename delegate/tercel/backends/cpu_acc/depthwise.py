@@ -41,7 +41,7 @@ def _pack(filters: Array, bias: Array, lanes: int) -> Array:
 
 
 def _real_weights(weights: Tensor) -> Constant:
-    scales = Constant.of(np.array(weights.affine.scales, np.float32))
+    scales = Constant.of(weights.affine.scale_array)
     return weight_values(weights).derive("scaled by channel", np.multiply, scales)
 
 

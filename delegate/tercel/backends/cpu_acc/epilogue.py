@@ -83,7 +83,7 @@ def _requantization(work: Workload) -> dict[str, Word]:
 
 
 def _dequantization(work: Workload) -> dict[str, Word]:
-    scales = Constant.of(np.array(work.node.input(1).affine.scales, np.float32))
+    scales = Constant.of(work.node.input(1).affine.scale_array)
     return {"scales": per_channel(work, scales), "offsets": per_channel(work, bias_values(work.node))}
 
 

@@ -38,7 +38,7 @@ class Product:
     source: Ref
     channels: int  # that one filter reads
     in_stride: int
-    panels: Panels
+    filters: int  # in one set
     weights: Constant | Ref  # [filter sets, filters, depth], or already packed
     matrices: list[Matrix]
     ranges: tuple[int, int] = (0, 0)  # a dynamic-range layer quantizes its input in this many parts, of this size
@@ -76,22 +76,22 @@ def _segments(runs: _Runs, value_bytes: int, block_depth: int) -> tuple[list[dic
     return segments, even_size(len(segments), block_depth // length)
 
 
-def _band_rows(product: Product, depth: int, value_bytes: int) -> int:
+def _band_rows(product: Product, panels: Panels, depth: int, value_bytes: int) -> int:
     """Weights that stay in L2 allow a small band. Others are read again for each band, so it is large."""
     y, x = product.sweep.y, product.sweep.x
     budget = l2_cache_bytes() * _BAND_SHARE_OF_L2
-    most = _SMALL_BAND_PIXELS if product.panels.padded_filters * depth * 4 <= budget else _LARGE_BAND_PIXELS
+    most = _SMALL_BAND_PIXELS if panels.padded_filters * depth * 4 <= budget else _LARGE_BAND_PIXELS
     inputs = product.channels * min(y.stride, y.size) * min(x.stride, x.size)
-    pixels = int(budget // (inputs * value_bytes + product.panels.columns * 4))
+    pixels = int(budget // (inputs * value_bytes + panels.columns * 4))
     pixels = max(_SMALL_BAND_PIXELS // 2, min(most, pixels))
     # The rows that a tall window shares with the next band are staged twice.
     return max(pixels // x.output, 2 * (y.span - y.stride) // y.stride if y.is_padded else 0, 1)
 
 
-def _split(work: Workload, product: Product, depth: int, value_bytes: int) -> tuple[int, int]:
+def _split(work: Workload, product: Product, panels: Panels, depth: int, value_bytes: int) -> tuple[int, int]:
     """The rows and the panels of a task. Threads share whichever of pixels and filters there are more of."""
-    y, x, panels = product.sweep.y, product.sweep.x, product.panels
-    band_rows = even_size(y.output, _band_rows(product, depth, value_bytes))
+    y, x = product.sweep.y, product.sweep.x
+    band_rows = even_size(y.output, _band_rows(product, panels, depth, value_bytes))
     pixels, matrices = y.output * x.output, len(product.matrices)
     cycles = matrices * max(pixels, 4) * depth * panels.padded_filters / (2 * work.isa.lanes)
     wanted = divide_up(work.tasks_for(cycles), matrices)
@@ -103,9 +103,10 @@ def _split(work: Workload, product: Product, depth: int, value_bytes: int) -> tu
 def _choose_kernel(work: Workload, product: Product) -> tuple[str, int]:
     """The kernel, and the bytes of one item of its weights."""
     arithmetic, sweep = arithmetic_of(work.node), product.sweep
-    if arithmetic != "float32" and isinstance(product.weights, Constant):
-        few_rows = sweep.y.output * sweep.x.output <= work.isa.kernels["gemv_int8"].tile_rows
-        if few_rows and work.node.input(1).affine.zero_point == 0:
+    if sweep.y.output * sweep.x.output == 1 and isinstance(product.weights, Constant):
+        if arithmetic == "float32":
+            return "gemv_float32", 4
+        if work.node.input(1).affine.zero_point == 0:  # else the weights need 9 bits
             return f"gemv_{arithmetic}", 2
     return f"gemm_{arithmetic}", 4
 
@@ -118,7 +119,9 @@ def _bias(work: Workload, panels: Panels) -> Ref:
 
 
 def add_product(work: Workload, product: Product, remark: str) -> None:
-    node, sweep, panels, source = work.node, product.sweep, product.panels, product.source
+    node, sweep, source = work.node, product.sweep, product.source
+    kernel, weight_bytes = _choose_kernel(work, product)
+    panels = Panels.of(product.filters, work.isa, kernel)
     y, x = sweep.y, sweep.x
     arithmetic, pixel_scales = arithmetic_of(node), NULL
     if arithmetic == "dynamic":
@@ -128,8 +131,8 @@ def add_product(work: Workload, product: Product, remark: str) -> None:
     pixel_items = product.channels if staged_width else product.in_stride
     runs = _runs(product, (staged_width or x.length) * pixel_items, pixel_items)
     depth = len(runs.offsets) * divide_up(runs.length * value_bytes, 4)
-    segments, block_segments = _segments(runs, value_bytes, _BLOCK_BYTES // (4 * panels.columns))
-    kernel, weight_bytes = _choose_kernel(work, product)
+    block_depth = max(depth, 1) if y.output * x.output == 1 else _BLOCK_BYTES // (4 * panels.columns)
+    segments, block_segments = _segments(runs, value_bytes, block_depth)
     if isinstance(product.weights, Constant):
         weights = work.plan.weights(
             panels.pack_filters(product.weights, runs.length if value_bytes == 2 else 0, weight_bytes)
@@ -147,7 +150,7 @@ def add_product(work: Workload, product: Product, remark: str) -> None:
         for matrix in product.matrices
     ]
 
-    band_rows, task_panels = _split(work, product, depth, value_bytes)
+    band_rows, task_panels = _split(work, product, panels, depth, value_bytes)
     column_tasks = divide_up(panels.count, task_panels)
     sums_offset = round_up(band_rows * x.output * 8, ALIGNMENT)
     staged_offset = sums_offset + band_rows * x.output * panels.columns * 4

@@ -85,7 +85,6 @@ def _lower_batch_matmul(work: Workload) -> None:
     left, right = node.input(0), node.input(1)
     *batch, rows, filters = node.output.shape
     depth = left.shape[-2 if node.attrs["adj_x"] else -1]
-    panels = Panels.of(filters, work.isa)
     pairs = list(zip(*(_matrix_numbers(side.shape, tuple(batch)) for side in (left, right)), strict=True))
     if math.prod(right.shape[:-2]) == 1:
         rows, pairs = rows * len(pairs), [(0, 0)]
@@ -95,10 +94,12 @@ def _lower_batch_matmul(work: Workload) -> None:
         source = _repeated(work, source, [a for a, _ in pairs], rows * depth)
         matrices = [matrix._replace(in_offset=matrix.first_pixel * depth) for matrix in matrices]
     if right.constant is None:
-        weights: Constant | Ref = _pack_at_run_time(work, right, node.attrs["adj_y"], panels, depth)
+        weights: Constant | Ref = _pack_at_run_time(
+            work, right, node.attrs["adj_y"], Panels.of(filters, work.isa), depth
+        )
     else:
         weights = _constant_filters(right, node.attrs["adj_y"])
-    product = Product(Sweep.of_rows(rows), source, depth, depth, panels, weights, matrices, (rows * len(pairs), depth))
+    product = Product(Sweep.of_rows(rows), source, depth, depth, filters, weights, matrices, (rows * len(pairs), depth))
     add_product(work, product, "")
 
 

@@ -21,8 +21,8 @@ class Panels:
     padded_filters: int
 
     @classmethod
-    def of(cls, filters: int, isa: InstructionSet) -> Panels:
-        most_vectors = isa.kernels["gemm_float32"].tile_columns // isa.lanes
+    def of(cls, filters: int, isa: InstructionSet, kernel: str = "gemm_float32") -> Panels:
+        most_vectors = isa.kernels[kernel].tile_columns // isa.lanes
         columns = even_size(divide_up(filters, isa.lanes), most_vectors) * isa.lanes
         return cls(filters, columns, round_up(filters, isa.lanes))
 
@@ -50,12 +50,15 @@ class Panels:
                 return self.pack(values)
             return self.pack(as_pairs(values.astype(f"i{item_bytes // 2}", copy=False), odd_run))
 
-        return filters.derive(("panels", self, odd_run, item_bytes), pack)
+        return filters.derive(("panels", self.padded_filters, self.columns, odd_run, item_bytes), pack)
 
     def pack_bias(self, bias: Constant) -> Constant:
         """[groups][padded filters]."""
         padding = ((0, 0), (0, self.padded_filters - self.filters))
-        return bias.derive(("bias", self), lambda values: np.pad(values.reshape(-1, self.filters), padding))
+        return bias.derive(
+            ("bias", self.filters, self.padded_filters),
+            lambda values: np.pad(values.reshape(-1, self.filters), padding),
+        )
 
 
 def as_pairs(values: Array, odd_run: int) -> Array:

@@ -6,7 +6,6 @@ import numpy as np
 
 from tercel.backends.cpu_acc.arithmetic import weight_values
 from tercel.backends.cpu_acc.gemm import Matrix, Product, add_product
-from tercel.backends.cpu_acc.panels import Panels
 from tercel.backends.cpu_acc.sweep import Axis, Sweep
 from tercel.backends.cpu_acc.workload import Workload
 from tercel.graph.ops.volumes import volume_window
@@ -22,9 +21,10 @@ def _lower_convolution(work: Workload) -> None:
         for image in range(batch)
         for depth in range(z.output)
     ]
-    panels = Panels.of(node.output.channels, work.isa)
     weights = weight_values(node.input(1)).derive("filters first", lambda w: w.reshape(-1, w.shape[-1]).T[np.newaxis])
-    product = Product(Sweep(1, y, x), work.plan.ref(node.input()), channels, channels, panels, weights, matrices)
+    product = Product(
+        Sweep(1, y, x), work.plan.ref(node.input()), channels, channels, node.output.channels, weights, matrices
+    )
     product.planes = tuple(tap * z.dilation * plane for tap in range(z.size))
     add_product(work, product, "x".join(map(str, window.size)))
 

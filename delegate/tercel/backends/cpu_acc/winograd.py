@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -47,15 +48,16 @@ class Tiling(NamedTuple):
     def positions(self) -> int:
         return len(_FILTER_TRANSFORMS[self.height][0]) * len(_FILTER_TRANSFORMS[self.width][0])
 
-    @property
-    def filter_transform(self) -> tuple[Array, int]:
-        """[positions, taps] in whole numbers, and how many times too large those are."""
-        (vertical, divisor_y), (horizontal, divisor_x) = (_FILTER_TRANSFORMS[outputs] for outputs in self)
-        matrix = np.einsum("pi,qj->pqij", vertical, horizontal).reshape(self.positions, -1)
-        return matrix.astype(np.float32), divisor_y * divisor_x
-
     def counts(self, sweep: Sweep) -> tuple[int, int]:
         return divide_up(sweep.y.output, self.height), divide_up(sweep.x.output, self.width)
+
+
+@functools.cache
+def _filter_transform(tiling: Tiling) -> tuple[Array, int, int]:
+    """[positions, taps] in whole numbers, how many times too large those are, and the most that it magnifies."""
+    (vertical, divisor_y), (horizontal, divisor_x) = (_FILTER_TRANSFORMS[outputs] for outputs in tiling)
+    matrix = np.kron(vertical, horizontal)
+    return matrix.astype(np.float32), divisor_y * divisor_x, int(np.abs(matrix).sum(1).max())
 
 
 def _task_tiles(tiles: int, positions: int, depth: int, panels: Panels) -> int:
@@ -92,11 +94,11 @@ def _winograd_cycles(work: Workload, tiling: Tiling, sweep: Sweep, panels: Panel
 
 def _is_exact(weights: Tensor, tiling: Tiling) -> bool:
     """Whether integer weights fit 16 bits once transformed, and the sums the bits that unscaling leaves."""
-    transform, divisor = tiling.filter_transform
+    transform, divisor, gain = _filter_transform(tiling)
     most_sum = (2**31 // (divisor & -divisor) - 1) // 128
     if weights.size // weights.shape[0] * 255 > most_sum and largest_filter_sum(weights, 0) > most_sum:
         return False
-    if np.abs(transform).sum(1).max() * (128 + abs(weights.affine.zero_point)) < 2**15:
+    if gain * (128 + abs(weights.affine.zero_point)) < 2**15:
         return True
     transformed = weight_values(weights).derive(
         ("transformed", tiling), lambda w: transform @ w.reshape(len(w), transform.shape[1], -1).astype(np.float32)
@@ -123,7 +125,7 @@ def choose_tiling(work: Workload, sweep: Sweep, panels: Panels) -> Tiling | None
 
 def _pack(filters: Array, tiling: Tiling, panels: Panels) -> Array:
     """From [filters, height, width, channels] to [panel][position][depth][columns] items."""
-    transform, divisor = tiling.filter_transform
+    transform, divisor, _ = _filter_transform(tiling)
     positions, taps = transform.shape
     rows, channels = filters.reshape(1, panels.filters, -1), filters.shape[-1]
     if filters.dtype == np.float32:
@@ -182,7 +184,11 @@ def add_winograd(work: Workload, sweep: Sweep, tiling: Tiling, panels: Panels) -
     sums_stride = _odd_lines(task_tiles * panels.columns * 4)
     args: dict[str, Word] = sweep.image_args() | {
         "in": plan.ref(source),
-        "weights": plan.weights(filters.derive(("winograd", tiling, panels), lambda w: _pack(w, tiling, panels))),
+        "weights": plan.weights(
+            filters.derive(
+                ("winograd", *tiling, panels.padded_filters, panels.columns), lambda w: _pack(w, tiling, panels)
+            )
+        ),
         "bias": plan.weights(panels.pack_bias(_bias(node))),
         "padding": plan.weights(Constant.of(padding)),
         "epilogue": epilogue_table(work, arithmetic_of(node)),

@@ -44,6 +44,4 @@ def _transposed(node: Node) -> list[Shape]:
     return [(batch, *shape[1:])]
 
 
-OPERATORS = (
-    Operator("TRANSPOSE_CONV", _transposed, (*STEPS, FUSED_ACTIVATION), 5, shape_inputs=(0,)),
-)
+OPERATORS = (Operator("TRANSPOSE_CONV", _transposed, (*STEPS, FUSED_ACTIVATION), 5, shape_inputs=(0,)),)
