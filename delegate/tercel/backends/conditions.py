@@ -33,10 +33,18 @@ _PARTICULAR = {
         "an output of the type that output_type names",
         lambda node: node.attrs["output_type"].lower() == node.output.dtype,
     ),
+    "MIRROR_PAD": attribute_in("the mode REFLECT or SYMMETRIC", "mode", "REFLECT", "SYMMETRIC"),
     "PACK": Condition("as many inputs as values_count", lambda node: node.attrs["values_count"] == len(node.inputs)),
     "RESIZE_BILINEAR": Condition(
         "at most one of align_corners and half_pixel_centers",
         lambda node: not (node.attrs["align_corners"] and node.attrs["half_pixel_centers"]),
+    ),
+    "SHAPE": Condition(
+        "an output of the type that out_type names", lambda node: node.attrs["out_type"].lower() == node.output.dtype
+    ),
+    **dict.fromkeys(
+        ("SPLIT", "SPLIT_V"),
+        Condition("as many outputs as num_splits", lambda node: node.attrs["num_splits"] == len(node.outputs)),
     ),
     "UNPACK": Condition("as many outputs as num", lambda node: node.attrs["num"] == len(node.outputs)),
 }

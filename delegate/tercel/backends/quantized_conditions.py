@@ -16,6 +16,9 @@ from tercel.graph.ops.activations import FIXED_OUTPUTS
 _SELECTING = (
     *("CONCATENATION", "GATHER_ND", "MAXIMUM", "MINIMUM", "PACK", "PAD", "RESHAPE"),
     *("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "TRANSPOSE", "UNPACK"),
+    *("BATCH_TO_SPACE_ND", "BROADCAST_TO", "DEPTH_TO_SPACE", "EMBEDDING_LOOKUP", "EXPAND_DIMS", "FILL", "GATHER"),
+    *("MIRROR_PAD", "PADV2", "REVERSE_V2", "SLICE", "SPACE_TO_BATCH_ND", "SPACE_TO_DEPTH", "SPLIT", "SPLIT_V"),
+    *("SQUEEZE", "STRIDED_SLICE", "TILE"),
 )
 _POOLINGS = ("AVERAGE_POOL_2D", "MAX_POOL_2D")
 _IGNORING_QUANTIZATION = ("ARG_MAX", "CAST", "FLOOR_DIV")
@@ -63,7 +66,7 @@ def _same_quantization(node: Node) -> bool:
     dtype = node.output.dtype
     if dtype not in (*STORED_RANGES, "int16") or (node.op, dtype) == ("CONCATENATION", "uint8"):
         return True
-    data = node.inputs[:1] if node.op == "GATHER_ND" else node.inputs
+    data = node.inputs[:1] if node.op in ("GATHER", "GATHER_ND") else node.inputs
     affines = [tensor.quantization for tensor in (*data, *node.outputs) if tensor and tensor.dtype == dtype]
     return len({affine and (affine.scales, affine.zero_points) for affine in affines}) == 1
 

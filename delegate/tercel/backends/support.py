@@ -22,7 +22,7 @@ class Row:
     """One accepted form of an operator.
 
     `signature` reads "T, int32|int64, T? -> T". T is one of `types`, the same throughout. A question mark
-    marks an optional tensor, and "T..." stands for one or more.
+    marks an optional tensor, "T..." stands for one or more, and "any" for a tensor of any type.
     """
 
     op: str
@@ -38,7 +38,7 @@ def _matches(patterns: list[str], tensors: Sequence[Tensor | None]) -> bool:
         return False
     padded = [*tensors, *[None] * (len(patterns) - len(tensors))]
     return all(
-        pattern.endswith("?") if tensor is None else tensor.dtype in pattern.rstrip("?").split("|")
+        pattern.endswith("?") if tensor is None else pattern == "any" or tensor.dtype in pattern.rstrip("?").split("|")
         for pattern, tensor in zip(patterns, padded, strict=True)
     )
 

@@ -8,7 +8,15 @@ from tercel.graph.ops import OPERATORS
 from tercel.graph.ops.activations import FIXED_OUTPUTS
 
 # The input whose type the output has, where it is not the first.
-_DATA_INPUT = {"TRANSPOSE_CONV": 2, "CONV_3D_TRANSPOSE": 2, "SPLIT": 1, "SELECT": 1, "SELECT_V2": 1, "FILL": 1}
+_DATA_INPUT = {
+    "EMBEDDING_LOOKUP": 1,
+    "TRANSPOSE_CONV": 2,
+    "CONV_3D_TRANSPOSE": 2,
+    "SPLIT": 1,
+    "SELECT": 1,
+    "SELECT_V2": 1,
+    "FILL": 1,
+}
 _COMPARISONS = ("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL")
 _FIXED_TYPES = {
     **dict.fromkeys(_COMPARISONS, "bool"),

@@ -30,19 +30,21 @@ class Constant:
     """A read-only array with a key. Equal keys mean equal contents, shape and type.
 
     Packed weights are cached by key, so compiling for a new shape neither converts nor reads them again.
+    One that is `per_shape` comes from the input shapes, so it is kept only as long as a plan uses it.
     """
 
-    __slots__ = ("_make", "key")
+    __slots__ = ("_make", "key", "per_shape")
 
-    def __init__(self, key: str, make: Callable[[], Array]) -> None:
+    def __init__(self, key: str, make: Callable[[], Array], *, per_shape: bool = False) -> None:
         self.key = key
+        self.per_shape = per_shape
         self._make = make
 
     @classmethod
-    def of(cls, array: Array) -> Constant:
+    def of(cls, array: Array, *, per_shape: bool = False) -> Constant:
         """Wraps an array, keyed by its contents."""
         content = hashlib.blake2b(array.tobytes(), digest_size=16).hexdigest()
-        return cls(f"{content}{array.dtype.str}{array.shape}", lambda: array)
+        return cls(f"{content}{array.dtype.str}{array.shape}", lambda: array, per_shape=per_shape)
 
     def read(self) -> Array:
         """The value. It is not kept, so that converted weights are freed as soon as they are packed."""
@@ -52,4 +54,5 @@ class Constant:
         """`function` of this and the other constants. `recipe` must show all else that the result depends on."""
         sources = (self, *others)
         key = f"{recipe!r}({self.key}{''.join([f',{other.key}' for other in others])})"
-        return Constant(key, lambda: function(*(source.read() for source in sources)))
+        per_shape = any(source.per_shape for source in sources)
+        return Constant(key, lambda: function(*(source.read() for source in sources)), per_shape=per_shape)

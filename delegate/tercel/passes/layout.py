@@ -26,6 +26,9 @@ def merge_transposes(editor: Editor) -> None:
 
 
 def merge_reshapes(editor: Editor) -> None:
+    """SQUEEZE and EXPAND_DIMS become RESHAPE, and neighbours become one."""
+    for node in editor.nodes("EXPAND_DIMS", "SQUEEZE"):
+        editor.replace([node], [Node("RESHAPE", [node.input()], node.outputs)])
     for node in editor.nodes("RESHAPE"):
         if first := editor.private_producer(node.input(), "RESHAPE"):
             editor.replace([first, node], [Node("RESHAPE", [first.input()], node.outputs)])

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 
 from tercel.errors import ShapeError
 from tercel.graph.constant import Array, Constant, digest
 from tercel.graph.ir import Node
 from tercel.graph.ops import OPERATORS
+from tercel.graph.ops.sizes import SHAPE_READERS, measure
 from tercel.passes.editor import Editor
 
 Evaluator = Callable[[Node, list[Array | None]], list[Array]]
 # TFLite counts elements in 32 bits.
 _MAX_ELEMENTS = 2**31 - 1
+# Shapes, axes and paddings are below this, and shape rules read them many times.
+_SMALL_ELEMENTS = 1024
 
 
 def _infer(node: Node) -> None:
@@ -25,20 +29,32 @@ def _infer(node: Node) -> None:
         raise ShapeError(f"operator {node.sources[0]} ({node.op}): {error}") from None
 
 
-def _fold(node: Node, evaluate: Evaluator) -> None:
+def _fold(editor: Editor, node: Node, evaluate: Evaluator) -> None:
+    def compute() -> list[Array]:
+        return evaluate(node, [None if tensor is None else tensor.value for tensor in node.inputs])
+
+    # A large result with one reader is not kept, so that it is freed as soon as it is packed.
+    readers = sum(len(editor.users(output)) + editor.is_output(output) for output in node.outputs)
+    results = functools.cache(compute) if readers > 1 or node.output.size <= _SMALL_ELEMENTS else compute
+
     inputs = [tensor and (tensor.constant and tensor.constant.key, tensor.quantization) for tensor in node.inputs]
+    per_shape = any(tensor.constant and tensor.constant.per_shape for tensor in node.reads())
     for position, output in enumerate(node.outputs):
 
         def make(position: int = position) -> Array:
-            return evaluate(node, [None if tensor is None else tensor.value for tensor in node.inputs])[position]
+            return results()[position]
 
         key = digest(node.op, node.attrs, inputs, position, output.dtype, output.shape, output.quantization)
-        output.constant = Constant(key, make)
+        output.constant = Constant(key, make, per_shape=per_shape)
 
 
 def infer_shapes_and_fold_constants(editor: Editor, can_evaluate: Callable[[Node], bool], evaluate: Evaluator) -> None:
     for node in editor.graph.nodes:
         _infer(node)
-        if all(tensor.constant is not None for tensor in node.reads()) and can_evaluate(node):
-            _fold(node, evaluate)
-            editor.remove(node, "folded into a constant")
+        if node.op in SHAPE_READERS:
+            node.output.constant = Constant.of(measure(node), per_shape=True)
+        elif all(tensor.constant is not None for tensor in node.reads()) and can_evaluate(node):
+            _fold(editor, node, evaluate)
+        else:
+            continue
+        editor.remove(node, "folded into a constant")

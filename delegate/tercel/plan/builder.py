@@ -39,12 +39,13 @@ class PlanBuilder:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._refs = {
-            tensor: Ref(Buffer(tensor.size_bytes, FIRST_INPUT_SLOT + position))
+            tensor: Ref(Buffer(0, FIRST_INPUT_SLOT + position))  # SHAPE may read a type that has no size
             for position, tensor in enumerate(graph.inputs)
         }
         self._first_weight_slot = FIRST_INPUT_SLOT + len(graph.inputs) + len(graph.outputs)
         self._store = WeightStore()
         self._weights: dict[str, tuple[PackedWeights, Ref]] = {}
+        self._own_keys: set[str] = set()
         self._buffers: list[Buffer] = []
         self._step_words: list[Word] = []
         self._table_words: list[Word] = []
@@ -77,6 +78,8 @@ class PlanBuilder:
             packed = self._store.pack(constant)
             buffer = Buffer(packed.memory.size, self._first_weight_slot + len(self._weights))
             self._weights[constant.key] = packed, Ref(buffer)
+            if constant.per_shape:
+                self._own_keys.add(constant.key)
         return self._weights[constant.key][1]
 
     def table(self, words: Sequence[Word]) -> Ref:
@@ -136,7 +139,8 @@ class PlanBuilder:
             output_shapes=[tensor.shape for tensor in graph.outputs],
             steps=self._records,
             removed={source: why for source, why in (removed | self._removed).items() if source not in in_steps},
-            weights=list(weights),
+            weights=[packed for key, (packed, _) in self._weights.items() if key not in self._own_keys],
+            own_constants=[self._weights[key][0] for key in self._own_keys],
             callbacks=self._callbacks,
             arena_bytes=arena_bytes,
         )

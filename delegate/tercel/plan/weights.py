@@ -31,6 +31,10 @@ def _aligned(memory: Array, alignment: int) -> Array:
     return memory[-memory.ctypes.data % alignment :]
 
 
+def _on_heap(size_bytes: int) -> Array:
+    return _aligned(np.empty(size_bytes + ALIGNMENT, np.uint8), ALIGNMENT)[:size_bytes]
+
+
 def _new_slab(size_bytes: int) -> Array:
     mapping = mmap.mmap(-1, size_bytes + _HUGE_PAGE_BYTES, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
     with contextlib.suppress(AttributeError, OSError):
@@ -50,7 +54,8 @@ class WeightStore:
         packed = _cache.get(constant.key)
         if packed is None:
             value = constant.read()
-            memory = self._allocate(value.nbytes)
+            # A slab is freed whole, so what is short-lived stays out of it.
+            memory = _on_heap(value.nbytes) if constant.per_shape else self._allocate(value.nbytes)
             memory.view(value.dtype).reshape(value.shape)[...] = value
             packed = _cache[constant.key] = PackedWeights(memory, memory.ctypes.data)
         return packed
@@ -58,7 +63,7 @@ class WeightStore:
     def _allocate(self, size_bytes: int) -> Array:
         self._stored_bytes += size_bytes
         if self._stored_bytes < _SMALL_BYTES:
-            return _aligned(np.empty(size_bytes + ALIGNMENT, np.uint8), ALIGNMENT)[:size_bytes]
+            return _on_heap(size_bytes)
         if size_bytes > self._free.size:
             self._free = _new_slab(max(size_bytes, _SLAB_BYTES))
         memory, self._free = self._free[:size_bytes], self._free[round_up(size_bytes, ALIGNMENT) :]

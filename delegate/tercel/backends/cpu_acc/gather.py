@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 
 from tercel.backends.cpu_acc.workload import Workload, divide_up
+from tercel.graph.ir import Tensor
+from tercel.graph.ops.layout import gather_axes
 from tercel.plan.builder import Word
 
 
-def _add_gather(work: Workload, first_axis: int, rank: int, batch_axes: int) -> None:
+def _add_gather(work: Workload, source: Tensor, indices: Tensor, first_axis: int, rank: int, batch_axes: int) -> None:
     """Each slice is chosen by `rank` indices, into the axes from `first_axis` on."""
-    source, indices, output = work.node.input(0), work.node.input(1), work.node.output
+    output = work.node.output
     outer, slice_size = math.prod(source.shape[:first_axis]), math.prod(source.shape[first_axis + rank :])
     slices = output.size // slice_size
     task_slices = divide_up(slices, work.tasks_for(slices * 8 + output.size_bytes / 16))
@@ -30,8 +32,17 @@ def _add_gather(work: Workload, first_axis: int, rank: int, batch_axes: int) -> 
     work.step(f"gather_{indices.dtype}", divide_up(slices, task_slices), args)
 
 
+def _lower_gather(work: Workload) -> None:
+    shared, axis = gather_axes(work.node)
+    _add_gather(work, work.node.input(0), work.node.input(1), axis, 1, shared)
+
+
 def _lower_gather_nd(work: Workload) -> None:
-    _add_gather(work, 0, work.node.input(1).channels, 0)
+    _add_gather(work, work.node.input(0), work.node.input(1), 0, work.node.input(1).channels, 0)
 
 
-LOWERINGS = {"GATHER_ND": _lower_gather_nd}
+def _lower_embedding_lookup(work: Workload) -> None:
+    _add_gather(work, work.node.input(1), work.node.input(0), 0, 1, 0)
+
+
+LOWERINGS = {"EMBEDDING_LOOKUP": _lower_embedding_lookup, "GATHER": _lower_gather, "GATHER_ND": _lower_gather_nd}

@@ -3,12 +3,36 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from tercel.backends.cpu_acc.strided import Stride, add_copy, add_fill, dense_strides
+from tercel.backends.cpu_acc.strided import Stride, add_copy, add_fill, dense_strides, is_dense
 from tercel.backends.cpu_acc.workload import Workload
-from tercel.graph.ops.layout import paddings_of, permutation_of, stacking_axis
+from tercel.graph.ir import Shape, Tensor
+from tercel.graph.ops.blocks import as_transposition, blocks_of
+from tercel.graph.ops.layout import mirrored_indices, padding_value, paddings_of, permutation_of
+from tercel.graph.ops.shapes import Margins, integers
+from tercel.graph.ops.slices import SLICING_OPS, parts_of, sliced_input
+
+
+def _dense_target(sizes: Sequence[int], source_strides: Sequence[int]) -> list[Stride]:
+    return list(map(Stride, sizes, source_strides, dense_strides(tuple(sizes))))
+
+
+def _add_output(work: Workload, source: Tensor, axes: Sequence[Stride], output: Tensor, start: int = 0) -> None:
+    """Makes the output from the source's elements, as a view if they are in order already."""
+    start_bytes = start * source.item_bytes
+    if is_dense(axes):
+        work.plan.add_view(work.node, source, start_bytes, output)
+    else:
+        add_copy(work, work.plan.ref(source).shifted(start_bytes), work.plan.ref(output), axes, source.item_bytes)
+
+
+def _add_transposition(work: Workload, source: Tensor, shape: Shape, permutation: Sequence[int]) -> None:
+    strides = dense_strides(shape)
+    axes = _dense_target([shape[axis] for axis in permutation], [strides[axis] for axis in permutation])
+    _add_output(work, source, axes, work.node.output)
 
 
 def _lower_reshape(work: Workload) -> None:
@@ -16,11 +40,11 @@ def _lower_reshape(work: Workload) -> None:
 
 
 def _lower_transpose(work: Workload) -> None:
-    source, output = work.node.input(), work.node.output
-    strides = dense_strides(source.shape)
-    moved = [strides[axis] for axis in permutation_of(work.node)]
-    axes = list(map(Stride, output.shape, moved, dense_strides(output.shape)))
-    add_copy(work, work.plan.ref(source), work.plan.ref(output), axes, output.item_bytes)
+    _add_transposition(work, work.node.input(), work.node.input().shape, permutation_of(work.node))
+
+
+def _lower_block_move(work: Workload) -> None:
+    _add_transposition(work, work.node.input(), *as_transposition(work.node))
 
 
 def _lower_join(work: Workload) -> None:
@@ -37,44 +61,114 @@ def _lower_join(work: Workload) -> None:
         offset += run
 
 
-def _add_parts(work: Workload, axis: int) -> None:
-    """Cuts the node's largest input along the axis into its outputs."""
-    source = work.node.input()
-    outer, offset = math.prod(source.shape[:axis]), 0
-    for tensor in work.node.outputs:
-        run = tensor.size // outer
-        if outer == 1:
-            work.plan.add_view(work.node, source, offset * source.item_bytes, tensor)
-        else:
-            axes = [Stride(outer, source.size // outer, run), Stride(run, 1, 1)]
-            start = work.plan.ref(source).shifted(offset * source.item_bytes)
-            add_copy(work, start, work.plan.ref(tensor), axes, source.item_bytes)
-        offset += run
+def _lower_slices(work: Workload) -> None:
+    source = sliced_input(work.node)
+    strides = dense_strides(source.shape)
+    for part, output in zip(parts_of(work.node), work.node.outputs, strict=True):
+        if source.size == 0:  # a STRIDED_SLICE may take an index from an empty axis
+            add_fill(work, work.plan.ref(output), [], output.size, padding_value(output))
+        elif output.size:
+            steps = [indices.step * stride for indices, stride in zip(part, strides, strict=True)]
+            start = sum(indices.start * stride for indices, stride in zip(part, strides, strict=True))
+            _add_output(work, source, _dense_target(list(map(len, part)), steps), output, start)
 
 
-def _lower_unpack(work: Workload) -> None:
-    _add_parts(work, stacking_axis(work.node))
+def _add_interior(work: Workload, output: Tensor, paddings: Margins) -> None:
+    """Copies the node's input to its place in the padded output."""
+    source, strides = work.node.input(), dense_strides(output.shape)
+    start = sum(before * stride for (before, _), stride in zip(paddings, strides, strict=True))
+    axes = list(map(Stride, source.shape, dense_strides(source.shape), strides))
+    add_copy(
+        work, work.plan.ref(source), work.plan.ref(output).shifted(start * output.item_bytes), axes, output.item_bytes
+    )
+
+
+def _add_padding(work: Workload, output: Tensor, paddings: Margins, value: Tensor | None) -> None:
+    item_bytes, target = output.item_bytes, work.plan.ref(output)
+    filling = value or padding_value(output)
+    outer: list[Stride] = []
+    for length, stride, (before, after) in zip(
+        work.node.input().shape, dense_strides(output.shape), paddings, strict=True
+    ):
+        add_fill(work, target, outer, before * stride, filling)
+        target = target.shifted(before * stride * item_bytes)
+        add_fill(work, target.shifted(length * stride * item_bytes), outer, after * stride, filling)
+        outer.append(Stride(length, 0, stride))
+    _add_interior(work, output, paddings)
 
 
 def _lower_pad(work: Workload) -> None:
+    _add_padding(work, work.node.output, paddings_of(work.node), work.node.optional(2))
+
+
+def _lower_mirror_pad(work: Workload) -> None:
+    """From the last axis to the first, each margin is copied from what the output holds by then."""
+    node, output, paddings = work.node, work.node.output, paddings_of(work.node)
+    shape, strides, item_bytes = node.input().shape, dense_strides(output.shape), output.item_bytes
+    _add_interior(work, output, paddings)
+    for axis in reversed(range(len(shape))):
+        outer = list(map(Stride, shape[:axis], strides, strides))
+        corner = sum(paddings[each][0] * strides[each] for each in range(axis + 1))
+        inside, stride = work.plan.ref(output).shifted(corner * item_bytes), strides[axis]
+        for margin in filter(None, (range(-paddings[axis][0], 0), range(shape[axis], shape[axis] + paddings[axis][1]))):
+            mirror = Stride(len(margin), stride, stride, mirrored_indices(node, shape[axis], margin))
+            target = inside.shifted(margin.start * stride * item_bytes)
+            add_copy(work, inside, target, [*outer, mirror, Stride(stride, 1, 1)], item_bytes, "mirrors")
+
+
+def _lower_space_to_batch(work: Workload) -> None:
+    source, paddings = work.node.input(), ((0, 0), *blocks_of(work.node)[1], (0, 0))
+    if any(map(any, paddings)):
+        source = source.like(tuple(length + sum(pair) for length, pair in zip(source.shape, paddings, strict=True)))
+        _add_padding(work, source, paddings, None)
+    _add_transposition(work, source, *as_transposition(work.node))
+
+
+def _lower_batch_to_space(work: Workload) -> None:
     source, output = work.node.input(), work.node.output
-    zero = np.dtype(output.dtype).type(output.quantization.zero_point if output.quantization else 0)
-    strides, target = dense_strides(output.shape), work.plan.ref(output)
-    outer: list[Stride] = []
-    for length, stride, (before, after) in zip(source.shape, strides, paddings_of(work.node), strict=True):
-        add_fill(work, target, outer, before * stride, zero)
-        target = target.shifted(before * stride * output.item_bytes)
-        add_fill(work, target.shifted(length * stride * output.item_bytes), outer, after * stride, zero)
-        outer.append(Stride(length, 0, stride))
-    axes = list(map(Stride, source.shape, dense_strides(source.shape), strides))
-    add_copy(work, work.plan.ref(source), target, axes, output.item_bytes)
+    blocks, crops = blocks_of(work.node)
+    if not any(map(any, crops)):
+        return _lower_block_move(work)
+    channels, strides = output.channels, dense_strides(source.shape)
+    axes = _dense_target(output.shape, strides)
+    for axis, (block, (before, _)) in enumerate(zip(blocks, crops, strict=True), 1):
+        position, phase = np.divmod(np.arange(before, before + output.shape[axis]), block)
+        offsets = position * strides[axis] + phase * (math.prod(blocks[axis:]) * output.shape[0] * strides[0])
+        axes[axis] = axes[axis]._replace(source=channels, indices=offsets // channels)
+    return _add_output(work, source, axes, output)
+
+
+def _add_repetition(work: Workload, source: Tensor, shape: Shape, multiples: Sequence[int]) -> None:
+    sizes = [size for pair in zip(multiples, shape, strict=True) for size in pair]
+    strides = [each for stride in dense_strides(shape) for each in (0, stride)]
+    _add_output(work, source, _dense_target(sizes, strides), work.node.output)
+
+
+def _lower_tile(work: Workload) -> None:
+    _add_repetition(work, work.node.input(), work.node.input().shape, integers(work.node, 1))
+
+
+def _lower_broadcast(work: Workload) -> None:
+    source, target = work.node.input(), work.node.output.shape
+    shape = (1,) * (len(target) - len(source.shape)) + source.shape
+    _add_repetition(work, source, shape, [whole // part for whole, part in zip(target, shape, strict=True)])
+
+
+def _lower_fill(work: Workload) -> None:
+    _add_repetition(work, work.node.input(1), (1,), [work.node.output.size])
 
 
 LOWERINGS = {
-    "CONCATENATION": _lower_join,
-    "PACK": _lower_join,
-    "PAD": _lower_pad,
+    **dict.fromkeys(("CONCATENATION", "PACK"), _lower_join),
+    **dict.fromkeys(("DEPTH_TO_SPACE", "SPACE_TO_DEPTH"), _lower_block_move),
+    **dict.fromkeys(("PAD", "PADV2"), _lower_pad),
+    **dict.fromkeys(SLICING_OPS, _lower_slices),
+    "BATCH_TO_SPACE_ND": _lower_batch_to_space,
+    "BROADCAST_TO": _lower_broadcast,
+    "FILL": _lower_fill,
+    "MIRROR_PAD": _lower_mirror_pad,
     "RESHAPE": _lower_reshape,
+    "SPACE_TO_BATCH_ND": _lower_space_to_batch,
+    "TILE": _lower_tile,
     "TRANSPOSE": _lower_transpose,
-    "UNPACK": _lower_unpack,
 }

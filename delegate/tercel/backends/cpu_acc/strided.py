@@ -9,13 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tercel.backends.cpu_acc.workload import Workload, divide_up
-from tercel.graph.constant import Array, Constant
-from tercel.graph.ir import Shape
+from tercel.graph.constant import Array
+from tercel.graph.ir import Shape, Tensor
 from tercel.plan.builder import Word
 from tercel.plan.memory import NULL, Ref
 
 _BYTES_PER_CYCLE = 16
-_FILL_RUN = 1024  # elements
 
 
 class Stride(NamedTuple):
@@ -73,8 +72,8 @@ def add_copy(
     if total == 0:
         return
     loops = _merged(axes)
-    is_dense = loops and loops[-1].source == loops[-1].target == 1 and loops[-1].indices is None
-    run_bytes = item_bytes * (loops.pop().size if is_dense else 1)
+    has_run = loops and loops[-1].source == loops[-1].target == 1 and loops[-1].indices is None
+    run_bytes = item_bytes * (loops.pop().size if has_run else 1)
     loops = loops or [Stride(1, 0, 0)]
     transposes = run_bytes == item_bytes == 4 and _arrange_transposition(loops)
     task_size = divide_up(loops[0].size, work.tasks_for(total * item_bytes / min(run_bytes, _BYTES_PER_CYCLE)))
@@ -90,13 +89,13 @@ def add_copy(
     work.step("strided_copy", divide_up(loops[0].size, task_size), args, remark)
 
 
-def add_fill(work: Workload, target: Ref, outer: Sequence[Stride], length: int, value: np.generic) -> None:
-    """Writes `length` copies of the value for each index of the outer axes."""
-    if length == 0:
-        return
-    pattern = work.plan.weights(Constant.of(np.full(_FILL_RUN, value)))
-    runs, rest = divmod(length, _FILL_RUN)
-    whole = [*outer, Stride(runs, 0, _FILL_RUN), Stride(_FILL_RUN, 1, 1)]
-    add_copy(work, pattern, target, whole, value.itemsize, "fills")
-    target = target.shifted((length - rest) * value.itemsize)
-    add_copy(work, pattern, target, [*outer, Stride(rest, 1, 1)], value.itemsize, "fills")
+def is_dense(axes: Sequence[Stride]) -> bool:
+    """Whether the copy is of one run."""
+    return all(axis.source == axis.target == 1 and axis.indices is None for axis in _merged(axes))
+
+
+def add_fill(work: Workload, target: Ref, outer: Sequence[Stride], length: int, value: np.generic | Tensor) -> None:
+    """Writes `length` copies of the value, a number or a tensor that holds one, for each index of the outer axes."""
+    if length:
+        source = work.plan.ref(value) if isinstance(value, Tensor) else work.plan.array(np.array(value))
+        add_copy(work, source, target, [*outer, Stride(length, 0, 1)], np.dtype(value.dtype).itemsize, "fills")

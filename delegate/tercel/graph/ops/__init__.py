@@ -3,11 +3,14 @@
 from tercel.graph.operator import Operator
 from tercel.graph.ops import (
     activations,
+    blocks,
     elementwise,
     layout,
     matrices,
     reductions,
     resize,
+    sizes,
+    slices,
     transposed,
     volumes,
     windows,
@@ -15,6 +18,19 @@ from tercel.graph.ops import (
 
 OPERATORS: dict[str, Operator] = {
     operator.name: operator
-    for family in (activations, elementwise, layout, matrices, reductions, resize, transposed, volumes, windows)
+    for family in (
+        activations,
+        blocks,
+        elementwise,
+        layout,
+        matrices,
+        reductions,
+        resize,
+        sizes,
+        slices,
+        transposed,
+        volumes,
+        windows,
+    )
     for operator in family.OPERATORS
 }

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from tercel.errors import ShapeError
+from tercel.graph.constant import Array
 from tercel.graph.ir import Node, Shape, Tensor
 from tercel.graph.operator import Field, Operator
 from tercel.graph.ops.activations import FUSED_ACTIVATION
-from tercel.graph.ops.shapes import integers, resolve_axis
+from tercel.graph.ops.shapes import Margins, axis_input, integers, margins, resolve_axis
 
-_RESHAPE_MAX_RANK = 8
+_MAX_RANK = 8  # TFLite holds a list attribute as an array of this length and a count
 
 
 def permutation_of(node: Node) -> tuple[int, ...]:
@@ -23,15 +26,23 @@ def permutation_of(node: Node) -> tuple[int, ...]:
     return permutation
 
 
-def paddings_of(node: Node) -> tuple[tuple[int, int], ...]:
-    """What a PAD adds before and after each axis."""
-    rank = len(node.input().shape)
-    amounts = integers(node, 1)
-    if len(amounts) != 2 * rank:
-        raise ShapeError(f"the paddings must have the shape [{rank}, 2], not {list(node.input(1).shape)}")
-    if min(amounts, default=0) < 0:
-        raise ShapeError(f"the paddings {amounts} must not be negative")
-    return tuple(zip(amounts[::2], amounts[1::2], strict=True))
+def paddings_of(node: Node) -> Margins:
+    """What a PAD, PADV2 or MIRROR_PAD adds before and after each axis."""
+    return margins(node, 1, len(node.input().shape), "paddings")
+
+
+def padding_value(tensor: Tensor) -> np.generic:
+    """The stored value that stands for zero."""
+    is_quantized = tensor.quantization and tensor.dtype in ("int8", "uint8", "int16")
+    return np.dtype(tensor.dtype).type(tensor.affine.zero_point if is_quantized else 0)
+
+
+def mirrored_indices(node: Node, length: int, positions: range) -> Array:
+    """The input index that a MIRROR_PAD reads for each position, which may lie before or after the axis."""
+    edge = int(node.attrs["mode"] == "SYMMETRIC")
+    at = np.arange(positions.start, positions.stop)
+    mirrored = np.where(at < 0, -at - edge, np.minimum(at, 2 * length - 2 + edge - at))
+    return np.clip(mirrored, 0, length - 1)  # TFLite accepts a padding that is longer than the axis
 
 
 def _is_shape_vector(tensor: Tensor) -> bool:
@@ -63,14 +74,39 @@ def _reshape(node: Node) -> list[Shape]:
     return [shape]
 
 
+def _expand_dims(node: Node) -> list[Shape]:
+    shape = node.input().shape
+    axis = axis_input(node, 1, len(shape) + 1)
+    return [(*shape[:axis], 1, *shape[axis:])]
+
+
+def _squeeze(node: Node) -> list[Shape]:
+    shape = node.input().shape
+    given = node.attrs["squeeze_dims"][: node.attrs.get("num_squeeze_dims")]
+    axes = {resolve_axis(axis, len(shape)) for axis in given}
+    if any(shape[axis] != 1 for axis in axes):
+        raise ShapeError(f"the axes {list(given)} of {list(shape)} must have length 1")
+    return [tuple(length for axis, length in enumerate(shape) if length != 1 or (axes and axis not in axes))]
+
+
 def _transpose(node: Node) -> list[Shape]:
     shape = node.input().shape
     return [tuple(shape[axis] for axis in permutation_of(node))]
 
 
 def _pad(node: Node) -> list[Shape]:
+    value = node.optional(2)
+    if value is not None and value.size != 1:
+        raise ShapeError(f"the value must be a scalar, but its shape is {list(value.shape)}")
     padded = zip(node.input().shape, paddings_of(node), strict=True)
     return [tuple(before + length + after for length, (before, after) in padded)]
+
+
+def _mirror_pad(node: Node) -> list[Shape]:
+    shapes = _pad(node)
+    if node.input().size == 0 and 0 not in shapes[0]:
+        raise ShapeError(f"cannot mirror the empty input {list(node.input().shape)}")
+    return shapes
 
 
 def _concatenation(node: Node) -> list[Shape]:
@@ -87,8 +123,8 @@ def _concatenation(node: Node) -> list[Shape]:
 
 
 def stacking_axis(node: Node) -> int:
-    """The axis, counted from the front, that a PACK adds to its output or an UNPACK takes from its input."""
-    return resolve_axis(node.attrs["axis"], len(node.input().shape) + (node.op == "PACK"))
+    """The axis, counted from the front, that a PACK adds."""
+    return resolve_axis(node.attrs["axis"], len(node.input().shape) + 1)
 
 
 def _pack(node: Node) -> list[Shape]:
@@ -100,11 +136,26 @@ def _pack(node: Node) -> list[Shape]:
     return [(*first[:axis], len(node.inputs), *first[axis:])]
 
 
-def _unpack(node: Node) -> list[Shape]:
-    shape, axis, count = node.input().shape, stacking_axis(node), node.attrs["num"]
-    if shape[axis] != count:
-        raise ShapeError(f"axis {axis} of {list(shape)} does not have {count} entries to unpack")
-    return [shape[:axis] + shape[axis + 1 :]] * count
+def gather_axes(node: Node) -> tuple[int, int]:
+    """How many leading axes a GATHER's input shares with its indices, and the axis that those index."""
+    source, indices = node.input(0).shape, node.input(1).shape
+    axis, given = resolve_axis(node.attrs["axis"], len(source)), node.attrs["batch_dims"]
+    shared = given + len(indices) if given < 0 else given
+    if not 0 <= shared <= min(axis, len(indices)) or source[:shared] != indices[:shared]:
+        raise ShapeError(f"{list(source)} and {list(indices)} do not share {given} batch dimensions before axis {axis}")
+    return shared, axis
+
+
+def _gather(node: Node) -> list[Shape]:
+    source, (shared, axis) = node.input().shape, gather_axes(node)
+    return [source[:axis] + node.input(1).shape[shared:] + source[axis + 1 :]]
+
+
+def _embedding_lookup(node: Node) -> list[Shape]:
+    indices, table = node.input(0).shape, node.input(1).shape
+    if len(indices) != 1 or len(table) < 2:
+        raise ShapeError(f"the indices must be a vector and the table have rows, not {list(indices)} and {list(table)}")
+    return [indices + table[1:]]
 
 
 def _gather_nd(node: Node) -> list[Shape]:
@@ -120,16 +171,31 @@ def _gather_nd(node: Node) -> list[Shape]:
 
 OPERATORS = (
     Operator("CONCATENATION", _concatenation, (Field("axis", "i"), FUSED_ACTIVATION), max_version=5),
+    Operator("EMBEDDING_LOOKUP", _embedding_lookup, max_version=3),
+    Operator("EXPAND_DIMS", _expand_dims, shape_inputs=(1,)),
+    Operator("GATHER", _gather, (Field("axis", "i"), Field("batch_dims", "i")), max_version=7),
     Operator("GATHER_ND", _gather_nd, max_version=5),
+    Operator(
+        "MIRROR_PAD",
+        _mirror_pad,
+        (Field("mode", "i", "REFLECT", ("UNKNOWN", "REFLECT", "SYMMETRIC")),),
+        max_version=3,
+        shape_inputs=(1,),
+    ),
     Operator("PACK", _pack, (Field("values_count", "i"), Field("axis", "i")), max_version=4),
     Operator("PAD", _pad, max_version=5, shape_inputs=(1,)),
+    Operator("PADV2", _pad, max_version=5, shape_inputs=(1,)),
     Operator(
         "RESHAPE",
         _reshape,
-        # TFLite holds the attribute as an array of fixed length and a count.
-        (Field("new_shape", f"{_RESHAPE_MAX_RANK}i", ()), Field("num_dimensions", "i", _RESHAPE_MAX_RANK)),
+        (Field("new_shape", f"{_MAX_RANK}i", ()), Field("num_dimensions", "i", _MAX_RANK)),
         shape_inputs=(1,),
     ),
+    Operator(
+        "SQUEEZE",
+        _squeeze,
+        (Field("squeeze_dims", f"{_MAX_RANK}i", ()), Field("num_squeeze_dims", "i", _MAX_RANK)),
+        max_version=2,
+    ),
     Operator("TRANSPOSE", _transpose, max_version=7, shape_inputs=(1,)),
-    Operator("UNPACK", _unpack, (Field("num", "i"), Field("axis", "i")), max_version=4),
 )

@@ -5,6 +5,8 @@ from __future__ import annotations
 from tercel.errors import ShapeError
 from tercel.graph.ir import Node, Shape
 
+Margins = tuple[tuple[int, int], ...]  # for each axis, an amount before it and one after
+
 
 def same_shape(node: Node) -> list[Shape]:
     return [node.input().shape]
@@ -46,3 +48,21 @@ def resolve_axis(axis: int, rank: int) -> int:
 def integers(node: Node, position: int) -> list[int]:
     """The values of a constant input, flattened."""
     return node.input(position).value.ravel().tolist()
+
+
+def axis_input(node: Node, position: int, rank: int) -> int:
+    """The axis, counted from the front, that a constant input names."""
+    axes = integers(node, position)
+    if len(axes) != 1:
+        raise ShapeError(f"the axis must be one number, not {axes}")
+    return resolve_axis(axes[0], rank)
+
+
+def margins(node: Node, position: int, rank: int, role: str) -> Margins:
+    """The amounts in a constant input of shape [rank, 2]."""
+    amounts = integers(node, position)
+    if len(amounts) != 2 * rank:
+        raise ShapeError(f"the {role} must have the shape [{rank}, 2], not {list(node.input(position).shape)}")
+    if min(amounts, default=0) < 0:
+        raise ShapeError(f"the {role} {amounts} must not be negative")
+    return tuple(zip(amounts[::2], amounts[1::2], strict=True))
