@@ -17,7 +17,7 @@ from tercel.graph.constant import Constant
 from tercel.plan.builder import Word
 from tercel.plan.memory import ALIGNMENT, NULL, Ref, round_up
 
-_BLOCK_BYTES = 64 << 10  # of a panel, multiplied by all the rows of a band before the next is touched
+_BLOCK_BYTES = 128 << 10  # of a panel, multiplied by all the rows of a band before the next is touched
 _SMALL_BAND_PIXELS = 96
 _LARGE_BAND_PIXELS = 512
 _BAND_SHARE_OF_L2 = 0.4

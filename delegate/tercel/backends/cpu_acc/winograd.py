@@ -32,8 +32,12 @@ _FILTER_TRANSFORMS = {
     4: ([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 6]], 24),
 }
 
-_TRANSFORM_CYCLES = 3.0  # for one vector at one position of a tile, on the way in or out
-_MEMORY_BYTES_PER_CYCLE = 4.0
+# Fitted to ResNets of three sizes on a Skylake server core, with each algorithm forced in turn.
+_TRANSFORM_CYCLES = 3.5  # for one vector at one position of a tile, on the way in or out
+_MEMORY_BYTES_PER_CYCLE = 4.2
+_CACHE_BYTES_PER_CYCLE = 14.0
+_SMALL_WEIGHT_BYTES = 1 << 20  # a model with such layers usually stays in the last cache
+
 _TILES_SHARE_OF_L2 = 0.6
 _MIN_TASK_TILES, _MAX_TASK_TILES = 12, 64
 
@@ -67,6 +71,7 @@ def _task_tiles(tiles: int, positions: int, depth: int, panels: Panels) -> int:
     weight_bytes = positions * 4 * depth * panels.padded_filters
     # Weights that come from memory for each task cost more than inputs that spill from L2.
     least = _MAX_TASK_TILES if weight_bytes > 4 * l2_cache_bytes() else _MIN_TASK_TILES
+    least = max(least, 2 * _MIN_TASK_TILES + 1) if weight_bytes > l2_cache_bytes() else least
     return even_size(tiles, min(max(fitting, least), _MAX_TASK_TILES))
 
 
@@ -76,8 +81,8 @@ def _product_cycles(work: Workload, rows: int, taps: int, panels: Panels) -> flo
     depth, vectors = taps * source.channels, panels.padded_filters // work.isa.lanes
     arithmetic = max(rows * vectors / 2, 4 * panels.count) * depth
     weight_bytes = depth * panels.padded_filters * (4 if source.dtype == "float32" else 2)
-    memory = weight_bytes / _MEMORY_BYTES_PER_CYCLE if weight_bytes > 16 << 10 else 0
-    return max(arithmetic, memory) + 0.2 * min(arithmetic, memory)
+    memory = weight_bytes / (_CACHE_BYTES_PER_CYCLE if weight_bytes <= _SMALL_WEIGHT_BYTES else _MEMORY_BYTES_PER_CYCLE)
+    return max(arithmetic, memory) + 0.1 * min(arithmetic, memory)
 
 
 def _depth(source: Tensor) -> int:
@@ -117,7 +122,7 @@ def choose_tiling(work: Workload, sweep: Sweep, panels: Panels) -> Tiling | None
     if work.options.winograd == "auto":
         cycles = {tiling: _winograd_cycles(work, tiling, sweep, panels) for tiling in tilings}
         direct = _product_cycles(work, sweep.pixels, sweep.taps, panels)
-        tilings = sorted((tiling for tiling in tilings if cycles[tiling] < 0.95 * direct), key=cycles.__getitem__)
+        tilings = sorted((tiling for tiling in tilings if cycles[tiling] < 0.97 * direct), key=cycles.__getitem__)
     elif work.options.winograd == "f2":
         tilings = tilings[1:]
     return next((each for each in tilings if arithmetic == "float32" or _is_exact(work.node.input(1), each)), None)
