@@ -3,14 +3,18 @@
 
 namespace tercel::TERCEL_ISA {
 
-extern const KernelList kBilinearKernels, kCopyKernels, kDepthwiseKernels, kGatherKernels, kGemmKernels,
-    kMapKernels, kPoolingKernels, kQuantizeRowsKernels, kReduceKernels, kSoftmaxKernels, kWinogradKernels;
+extern const KernelList kBilinearKernels, kCopyKernels, kDepthwiseKernels, kFloatLstmKernels, kGatherKernels,
+    kGemmKernels, kIntegerLstmKernels, kMapKernels, kPoolingKernels, kQuantizeRowsKernels, kReduceKernels,
+    kSoftmaxKernels, kWinogradKernels;
 
 // The stages come first, in the order in which StageFunction counts them.
 extern const KernelList* const kKernelLists[] = {
-    &kFloatStages,         &kQuantizedStages, &kScalarStages,   &kBilinearKernels, &kCopyKernels,
-    &kDepthwiseKernels,    &kGatherKernels,   &kGemmKernels,    &kMapKernels,      &kPoolingKernels,
-    &kQuantizeRowsKernels, &kReduceKernels,   &kSoftmaxKernels, &kWinogradKernels, nullptr,
+    &kFloatStages,         &kQuantizedStages, &kScalarStages,
+    &kBilinearKernels,     &kCopyKernels,     &kDepthwiseKernels,
+    &kFloatLstmKernels,    &kGatherKernels,   &kGemmKernels,
+    &kIntegerLstmKernels,  &kMapKernels,      &kPoolingKernels,
+    &kQuantizeRowsKernels, &kReduceKernels,   &kSoftmaxKernels,
+    &kWinogradKernels,     nullptr,
 };
 extern const int kVectorLanes = kLanes;
 

@@ -15,6 +15,7 @@ class Condition:
 
     text: str  # completes "needs ...", as in "constant weights"
     holds: Callable[[Node], bool]
+    before_types: bool = False  # it holds or fails for any inputs, and so explains types that no row accepts
 
 
 @dataclass(frozen=True)
@@ -77,5 +78,7 @@ class LayerSupport:
                 failed = next((condition for condition in row.conditions if not condition.holds(node)), None)
                 if failed is None:
                     return None
+                reason = reason or f"needs {failed.text}"
+            elif failed := next((each for each in row.conditions if each.before_types and not each.holds(node)), None):
                 reason = reason or f"needs {failed.text}"
         return reason or f"the types ({_types_of(node.inputs)} -> {_types_of(node.outputs)}) are not supported"

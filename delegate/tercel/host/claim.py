@@ -6,6 +6,7 @@ from tercel.backends.registry import BACKENDS
 from tercel.graph.ir import Node, Tensor
 from tercel.host.description import Subgraph
 from tercel.host.report import NodeReport, SubgraphReport, TensorReport
+from tercel.host.state import declined_for_state
 from tercel.host.static import mark_static_nodes
 from tercel.options import Options
 
@@ -18,8 +19,9 @@ class Claim:
         self.options = options
         self.static = mark_static_nodes(subgraph)
         self._reasons: dict[int, str] = {}  # for each declined node
+        for_state = declined_for_state(subgraph)
         for index, node in subgraph.nodes.items():
-            if index not in self.static and (reason := self._assign(node)):
+            if index not in self.static and (reason := for_state.get(index) or self._assign(node)):
                 self._reasons[index] = reason
         self._assign_static_nodes()
         self.report = SubgraphReport(

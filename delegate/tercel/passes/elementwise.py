@@ -10,6 +10,7 @@ import numpy as np
 from tercel.graph.epilogue import Stage
 from tercel.graph.ir import Node, Tensor
 from tercel.graph.ops.activations import CLAMPS, activation_bounds
+from tercel.graph.ops.recurrent import LSTM_OPS
 from tercel.passes.editor import Editor
 
 UNARY = ("HARD_SWISH", "LOGISTIC", "RSQRT", "SQRT", "SQUARE", "TANH")
@@ -83,6 +84,8 @@ def as_map(node: Node, *stages: Stage) -> Node:
 def express_as_stages(editor: Editor) -> None:
     """Fused activations become stages too."""
     for node in editor.nodes():
+        if node.op in LSTM_OPS:  # the activation is that of its cell, not of its output
+            continue
         activation = node.attrs.get("fused_activation_function", "NONE")
         clamp = [] if activation == "NONE" else [_clamp(activation, node.output.dtype)]
         if stage := _first_stage(node):

@@ -111,12 +111,12 @@ class PlanBuilder:
         self._records.append(StepRecord(node.backend, kernel.name, remark, tuple(sorted(node.sources))))
 
     def add_callback(self, node: Node, function: Callable[[list[Array | None]], list[Array]]) -> None:
-        """Adds a step that computes the node's outputs from its inputs in Python."""
+        """Adds a step that computes the node's outputs from its inputs in Python. It may write into variable ones."""
         inputs = [(self.ref(tensor), tensor) for tensor in node.inputs]
         outputs = [(self.ref(tensor), tensor) for tensor in node.outputs]
 
         def callback(slots: int) -> None:
-            results = function([None if tensor is None else _contents(slots, ref, tensor) for ref, tensor in inputs])
+            results = function([_contents(slots, ref, t, t.is_variable) if t else None for ref, t in inputs])
             for (ref, tensor), result in zip(outputs, results, strict=True):
                 _contents(slots, ref, tensor, writable=True)[...] = result
 

@@ -14,6 +14,7 @@ from tercel.backends.cpu_acc import (
     movement,
     pooling,
     quantized_stages,
+    recurrent,
     reduction,
     resize,
     volume,
@@ -39,6 +40,7 @@ _LOWERINGS: dict[str, Callable[[Workload], None]] = {
     **matmul.LOWERINGS,
     **movement.LOWERINGS,
     **pooling.LOWERINGS,
+    **recurrent.LOWERINGS,
     **reduction.LOWERINGS,
 }
 

@@ -6,7 +6,16 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tercel.backends.cpu_ref import dynamic_range, elementwise, layout, matrices, quantized, reductions, windows
+from tercel.backends.cpu_ref import (
+    dynamic_range,
+    elementwise,
+    layout,
+    matrices,
+    quantized,
+    recurrent,
+    reductions,
+    windows,
+)
 from tercel.backends.cpu_ref.transposed import equivalent_convolution
 from tercel.backends.quantization import STORED_RANGES, is_dynamic_range, quantized_bounds
 from tercel.graph.constant import Array
@@ -18,6 +27,7 @@ DEFINITIONS: dict[str, Callable[..., Array | list[Array]]] = {
     **elementwise.DEFINITIONS,
     **layout.DEFINITIONS,
     **matrices.DEFINITIONS,
+    **recurrent.DEFINITIONS,
     **reductions.DEFINITIONS,
     **windows.DEFINITIONS,
 }

@@ -11,7 +11,7 @@ from tercel.graph.constant import Array
 from tercel.graph.ir import Node
 
 
-def _rounded(x: Array, axes: tuple[int, ...], asymmetric: bool) -> Array:
+def rounded(x: Array, axes: tuple[int, ...], asymmetric: bool) -> Array:
     """The real values that remain of x once each slice along the axes has had a quantization of its own."""
     least = x.min(axes, keepdims=True, initial=0).astype(np.float64)
     most = x.max(axes, keepdims=True, initial=0).astype(np.float64)
@@ -35,5 +35,5 @@ def compute(
         axes = [-2 if node.attrs["adj_x"] else -1]
     else:
         axes = [1, 2, 3]
-    rounded = _rounded(x, tuple(axes), quantizes_input_asymmetrically(node))
-    return definition(node, rounded, dequantize(weights, node.input(1).affine), *bias)
+    x = rounded(x, tuple(axes), quantizes_input_asymmetrically(node))
+    return definition(node, x, dequantize(weights, node.input(1).affine), *bias)

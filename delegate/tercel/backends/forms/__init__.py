@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import replace
 
-from tercel.backends.forms import elementwise, layers, layout
+from tercel.backends.forms import elementwise, layers, layout, recurrent
 from tercel.backends.support import Condition, Row
 
-_ROWS = [row for family in (elementwise, layers, layout) for row in family.ROWS]
+_ROWS = [row for family in (elementwise, layers, layout, recurrent) for row in family.ROWS]
 
 
 def forms(
