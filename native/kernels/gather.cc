@@ -11,11 +11,13 @@ TERCEL_ARGS(GatherArgs, {
   Int outer, outer_per_batch, outer_bytes, count, rank, slice_bytes, task_slices;
 });
 
-template <class Index>
-void Gather(const GatherArgs& args, const Task& task) {
+// With kItemBytes, each slice has one index and is of that size.
+template <class Index, int kItemBytes>
+void GatherSlices(const GatherArgs& args, const Task& task) {
   const Int* sizes = task.At<const Int>(args.sizes);
+  const Int first_size = kItemBytes ? sizes[0] : 0;  // held in a register
   const Int end = Min((task.index + 1) * args.task_slices, args.outer * args.count);
-  const Int rank = args.rank, slice_bytes = args.slice_bytes;
+  const Int rank = kItemBytes ? 1 : args.rank, slice_bytes = kItemBytes ? kItemBytes : args.slice_bytes;
   for (Int slice = task.index * args.task_slices; slice < end;) {
     const Int outer = slice / args.count, first = slice % args.count;
     const Index* indices =
@@ -25,13 +27,21 @@ void Gather(const GatherArgs& args, const Task& task) {
     for (const Int stop = Min(end, slice - first + args.count); slice < stop; ++slice, indices += rank) {
       Int position = 0;
       for (Int axis = 0; axis < rank; ++axis) {
-        if (indices[axis] < 0 || indices[axis] >= sizes[axis])
+        const Int size = kItemBytes ? first_size : sizes[axis];
+        if (uint64_t(Int{indices[axis]}) >= uint64_t(size))
           return task.Fail("a gather index is out of range");
-        position = position * sizes[axis] + indices[axis];
+        position = position * size + indices[axis];
       }
       CopyBytes(out + slice * slice_bytes, in + position * slice_bytes, slice_bytes);
     }
   }
+}
+
+template <class Index>
+void Gather(const GatherArgs& args, const Task& task) {
+  if (args.rank == 1 && args.slice_bytes == 1) return GatherSlices<Index, 1>(args, task);
+  if (args.rank == 1 && args.slice_bytes == 4) return GatherSlices<Index, 4>(args, task);
+  GatherSlices<Index, 0>(args, task);
 }
 
 constexpr Kernel kKernels[] = {

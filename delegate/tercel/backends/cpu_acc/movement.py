@@ -5,12 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
+from tercel.backends.cpu_acc import batch_blocks
 from tercel.backends.cpu_acc.strided import Stride, add_copy, add_fill, dense_strides, is_dense
 from tercel.backends.cpu_acc.workload import Workload
 from tercel.graph.ir import Shape, Tensor
-from tercel.graph.ops.blocks import as_transposition, blocks_of
+from tercel.graph.ops.blocks import as_transposition
 from tercel.graph.ops.layout import mirrored_indices, padding_value, paddings_of, permutation_of
 from tercel.graph.ops.shapes import Margins, integers
 from tercel.graph.ops.slices import SLICING_OPS, parts_of, sliced_input
@@ -73,39 +72,33 @@ def _lower_slices(work: Workload) -> None:
             _add_output(work, source, _dense_target(list(map(len, part)), steps), output, start)
 
 
-def _add_interior(work: Workload, output: Tensor, paddings: Margins) -> None:
+def _add_interior(work: Workload, paddings: Margins) -> None:
     """Copies the node's input to its place in the padded output."""
-    source, strides = work.node.input(), dense_strides(output.shape)
+    source, output = work.node.input(), work.node.output
+    strides = dense_strides(output.shape)
     start = sum(before * stride for (before, _), stride in zip(paddings, strides, strict=True))
     axes = list(map(Stride, source.shape, dense_strides(source.shape), strides))
-    add_copy(
-        work, work.plan.ref(source), work.plan.ref(output).shifted(start * output.item_bytes), axes, output.item_bytes
-    )
-
-
-def _add_padding(work: Workload, output: Tensor, paddings: Margins, value: Tensor | None) -> None:
-    item_bytes, target = output.item_bytes, work.plan.ref(output)
-    filling = value or padding_value(output)
-    outer: list[Stride] = []
-    for length, stride, (before, after) in zip(
-        work.node.input().shape, dense_strides(output.shape), paddings, strict=True
-    ):
-        add_fill(work, target, outer, before * stride, filling)
-        target = target.shifted(before * stride * item_bytes)
-        add_fill(work, target.shifted(length * stride * item_bytes), outer, after * stride, filling)
-        outer.append(Stride(length, 0, stride))
-    _add_interior(work, output, paddings)
+    target = work.plan.ref(output).shifted(start * output.item_bytes)
+    add_copy(work, work.plan.ref(source), target, axes, output.item_bytes)
 
 
 def _lower_pad(work: Workload) -> None:
-    _add_padding(work, work.node.output, paddings_of(work.node), work.node.optional(2))
+    node, output, paddings = work.node, work.node.output, paddings_of(work.node)
+    value, target = node.optional(2) or padding_value(output), work.plan.ref(output)
+    outer: list[Stride] = []
+    for length, stride, (before, after) in zip(node.input().shape, dense_strides(output.shape), paddings, strict=True):
+        add_fill(work, target, outer, before * stride, value)
+        target = target.shifted(before * stride * output.item_bytes)
+        add_fill(work, target.shifted(length * stride * output.item_bytes), outer, after * stride, value)
+        outer.append(Stride(length, 0, stride))
+    _add_interior(work, paddings)
 
 
 def _lower_mirror_pad(work: Workload) -> None:
     """From the last axis to the first, each margin is copied from what the output holds by then."""
     node, output, paddings = work.node, work.node.output, paddings_of(work.node)
     shape, strides, item_bytes = node.input().shape, dense_strides(output.shape), output.item_bytes
-    _add_interior(work, output, paddings)
+    _add_interior(work, paddings)
     for axis in reversed(range(len(shape))):
         outer = list(map(Stride, shape[:axis], strides, strides))
         corner = sum(paddings[each][0] * strides[each] for each in range(axis + 1))
@@ -114,28 +107,6 @@ def _lower_mirror_pad(work: Workload) -> None:
             mirror = Stride(len(margin), stride, stride, mirrored_indices(node, shape[axis], margin))
             target = inside.shifted(margin.start * stride * item_bytes)
             add_copy(work, inside, target, [*outer, mirror, Stride(stride, 1, 1)], item_bytes, "mirrors")
-
-
-def _lower_space_to_batch(work: Workload) -> None:
-    source, paddings = work.node.input(), ((0, 0), *blocks_of(work.node)[1], (0, 0))
-    if any(map(any, paddings)):
-        source = source.like(tuple(length + sum(pair) for length, pair in zip(source.shape, paddings, strict=True)))
-        _add_padding(work, source, paddings, None)
-    _add_transposition(work, source, *as_transposition(work.node))
-
-
-def _lower_batch_to_space(work: Workload) -> None:
-    source, output = work.node.input(), work.node.output
-    blocks, crops = blocks_of(work.node)
-    if not any(map(any, crops)):
-        return _lower_block_move(work)
-    channels, strides = output.channels, dense_strides(source.shape)
-    axes = _dense_target(output.shape, strides)
-    for axis, (block, (before, _)) in enumerate(zip(blocks, crops, strict=True), 1):
-        position, phase = np.divmod(np.arange(before, before + output.shape[axis]), block)
-        offsets = position * strides[axis] + phase * (math.prod(blocks[axis:]) * output.shape[0] * strides[0])
-        axes[axis] = axes[axis]._replace(source=channels, indices=offsets // channels)
-    return _add_output(work, source, axes, output)
 
 
 def _add_repetition(work: Workload, source: Tensor, shape: Shape, multiples: Sequence[int]) -> None:
@@ -159,16 +130,15 @@ def _lower_fill(work: Workload) -> None:
 
 
 LOWERINGS = {
+    **batch_blocks.LOWERINGS,
     **dict.fromkeys(("CONCATENATION", "PACK"), _lower_join),
     **dict.fromkeys(("DEPTH_TO_SPACE", "SPACE_TO_DEPTH"), _lower_block_move),
     **dict.fromkeys(("PAD", "PADV2"), _lower_pad),
     **dict.fromkeys(SLICING_OPS, _lower_slices),
-    "BATCH_TO_SPACE_ND": _lower_batch_to_space,
     "BROADCAST_TO": _lower_broadcast,
     "FILL": _lower_fill,
     "MIRROR_PAD": _lower_mirror_pad,
     "RESHAPE": _lower_reshape,
-    "SPACE_TO_BATCH_ND": _lower_space_to_batch,
     "TILE": _lower_tile,
     "TRANSPOSE": _lower_transpose,
 }

@@ -12,9 +12,11 @@ from tercel.backends.cpu_acc.workload import Workload, divide_up
 from tercel.graph.constant import Array
 from tercel.graph.ir import Shape, Tensor
 from tercel.plan.builder import Word
-from tercel.plan.memory import NULL, Ref
+from tercel.plan.memory import NULL, Ref, round_up
 
 _BYTES_PER_CYCLE = 16
+_SHUFFLED_BYTES = (1, 2, 4, 8)  # the runs that the kernel transposes with vectors
+_SHARE_STEP = 16  # elements; tasks do not cut a vector, or a small side of a transposition
 
 
 class Stride(NamedTuple):
@@ -48,15 +50,22 @@ def _merged(axes: Sequence[Stride]) -> list[Stride]:
     return merged
 
 
-def _arrange_transposition(axes: list[Stride]) -> bool:
-    """Moves the axis that is dense in the source next to the last, if that is dense in the target."""
-    if axes[-1].target != 1 or axes[-1].indices is not None:
-        return False
-    for position, axis in enumerate(axes[:-1]):
-        if axis.source == 1 and axis.indices is None:
-            axes.insert(len(axes) - 2, axes.pop(position))
-            return True
-    return False
+def _arrange_transposition(axes: list[Stride], run: int) -> None:
+    """Moves the axis along which runs are dense in the source next to the last, if that is dense in the target."""
+    if axes and axes[-1].target == run and axes[-1].source != 0 and axes[-1].indices is None:
+        for position, axis in enumerate(axes[:-1]):
+            if axis.source == run and axis.indices is None:
+                axes.insert(len(axes) - 2, axes.pop(position))
+                return
+
+
+def _share(loops: list[Stride], tasks: int) -> tuple[int, int]:
+    """The axis that is cut among about so many tasks, and how many of its indices each one takes."""
+    inner = [min(abs(axis.source), axis.target) < _SHARE_STEP and axis.indices is None for axis in loops]
+    room = [axis.size / (_SHARE_STEP if is_inner else 1) for axis, is_inner in zip(loops, inner, strict=True)]
+    position = max(range(len(loops)), key=lambda each: min(room[each], tasks))
+    size = divide_up(loops[position].size, tasks)
+    return position, round_up(size, _SHARE_STEP) if inner[position] else size
 
 
 def _axis_row(work: Workload, axis: Stride, item_bytes: int) -> dict[str, Word]:
@@ -72,21 +81,23 @@ def add_copy(
     if total == 0:
         return
     loops = _merged(axes)
-    has_run = loops and loops[-1].source == loops[-1].target == 1 and loops[-1].indices is None
-    run_bytes = item_bytes * (loops.pop().size if has_run else 1)
-    loops = loops or [Stride(1, 0, 0)]
-    transposes = run_bytes == item_bytes == 4 and _arrange_transposition(loops)
-    task_size = divide_up(loops[0].size, work.tasks_for(total * item_bytes / min(run_bytes, _BYTES_PER_CYCLE)))
+    run = loops.pop() if loops and is_dense(loops[-1:]) else Stride(1, 1, 1)
+    run_bytes = run.size * item_bytes
+    if run_bytes in _SHUFFLED_BYTES:
+        _arrange_transposition(loops, run.size)
+    loops.append(run)
+    tasks = work.tasks_for(total * item_bytes / min(max(run_bytes, 4), _BYTES_PER_CYCLE))
+    shared_axis, task_size = _share(loops, tasks) if tasks > 1 else (0, loops[0].size)
     args: dict[str, Word] = {
         "in": source,
         "out": target,
         "axes": work.table("copy_axis", [_axis_row(work, axis, item_bytes) for axis in loops]),
         "axis_count": len(loops),
-        "run_bytes": run_bytes,
+        "item_bytes": item_bytes,
+        "shared_axis": shared_axis,
         "task_size": task_size,
-        "transposes": int(transposes),
     }
-    work.step("strided_copy", divide_up(loops[0].size, task_size), args, remark)
+    work.step("strided_copy", divide_up(loops[shared_axis].size, task_size), args, remark)
 
 
 def is_dense(axes: Sequence[Stride]) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable
 
 from tercel.errors import ShapeError
 from tercel.graph.ir import Node, Shape, Tensor
@@ -106,7 +107,7 @@ def _unpack(node: Node) -> tuple[list[Part], Shape]:
     return _cut(shape, axis, [1] * count), shape[:axis] + shape[axis + 1 :]
 
 
-_PARTS = {
+_PARTS: dict[str, Callable[[Node], list[Part]]] = {
     "REVERSE_V2": _reverse,
     "SLICE": _slice,
     "SPLIT": _split,
