@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -43,17 +44,32 @@ def _scale(tensor: Tensor) -> np.float32:
     return np.float32(tensor.affine.scale)
 
 
-def _gate_scales(node: Node, cell: Cell, gate: Gate, cell_exponent: int) -> GateScales:
-    scale = _scale(node.attrs[INTERMEDIATES][gate.number]) if gate.norm else np.float32(2.0**-_GATE_FRACTION_BITS)
-    peephole = gate.peephole.affine.scale * 2.0**cell_exponent / float(scale) if gate.peephole else 0.0
-    norm_scale = _scale(gate.norm) if gate.norm else np.float32(0)
-    norm = Multiplier.of(norm_scale)
+@functools.lru_cache(maxsize=1024)  # it would be a quarter of the time that lowering for a new shape takes
+def _multipliers(
+    inputs: tuple[float, float], recurrent: tuple[float, float], peephole: float, norm: float, gate: float
+) -> GateScales:
+    """From the scales of what is multiplied, and that of the gate."""
+
+    def of_product(first: float, second: float) -> Multiplier:
+        return Multiplier.of(np.float32(first) * np.float32(second) / np.float32(gate))
+
+    fraction, exponent = Multiplier.of(norm)
     return GateScales(
-        Multiplier.of(_scale(gate.input_weights) * _scale(node.input()) / scale),
-        Multiplier.of(_scale(gate.recurrent_weights) * _scale(cell.output_state) / scale),
-        Multiplier.of(peephole),
-        Multiplier(norm.fraction, norm.exponent + _GATE_FRACTION_BITS),
-        max(1, int(np.float32(10000) * norm_scale)),
+        of_product(*inputs),
+        of_product(*recurrent),
+        Multiplier.of(peephole / gate),
+        Multiplier(fraction, exponent + _GATE_FRACTION_BITS),
+        max(1, int(np.float32(10000) * np.float32(norm))),
+    )
+
+
+def _gate_scales(node: Node, cell: Cell, gate: Gate, cell_exponent: int) -> GateScales:
+    return _multipliers(
+        (gate.input_weights.affine.scale, node.input().affine.scale),
+        (gate.recurrent_weights.affine.scale, cell.output_state.affine.scale),
+        gate.peephole.affine.scale * 2.0**cell_exponent if gate.peephole else 0.0,
+        gate.norm.affine.scale if gate.norm else 0.0,
+        node.attrs[INTERMEDIATES][gate.number].affine.scale if gate.norm else 2.0**-_GATE_FRACTION_BITS,
     )
 
 
