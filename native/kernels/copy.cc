@@ -44,11 +44,12 @@ struct Nest {
 
 // Calls body(in, out) for each index of the first `depth` loops, which is at least 1.
 template <class Body>
-void Walk(const Loop* loops, Int depth, const char* in, char* out, const Body body) {
+void Walk(const Loop* loops, Int depth, const char* in, char* out, const Body& given) {
+  const Body body = given;  // no store can change a copy, so it stays in registers
   const Loop loop = *loops;
   if (depth > 1) {
     for (Int i = 0; i < loop.size; ++i)
-      Walk(loops + 1, depth - 1, in + loop.InOffset(i), out + i * loop.out_stride, body);
+      Walk(loops + 1, depth - 1, in + loop.InOffset(i), out + i * loop.out_stride, given);
   } else {
     for (Int i = 0; i < loop.size; ++i) body(in + loop.InOffset(i), out + i * loop.out_stride);
   }

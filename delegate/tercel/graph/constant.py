@@ -30,12 +30,14 @@ class Constant:
     """A read-only array with a key. Equal keys mean equal contents, shape and type.
 
     Packed weights are cached by key, so compiling for a new shape neither converts nor reads them again.
-    One that is `per_shape` comes from the input shapes, so it is kept only as long as a plan uses it.
+    One that is `per_shape` comes from the input shapes, so it is kept only as long as a plan uses it. One that is
+    `in_model` is a view of the model's own memory, which outlives every plan for that model.
     """
 
-    __slots__ = ("_make", "key", "per_shape")
+    __slots__ = ("_make", "in_model", "key", "per_shape")
 
-    def __init__(self, key: str, make: Callable[[], Array], *, per_shape: bool = False) -> None:
+    def __init__(self, key: str, make: Callable[[], Array], *, per_shape: bool = False, in_model: bool = False) -> None:
+        self.in_model = in_model
         self.key = key
         self.per_shape = per_shape
         self._make = make

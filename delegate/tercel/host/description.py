@@ -59,7 +59,7 @@ def _attach_constant(tensor: Tensor, data: list[int], content_digest: int) -> No
         tensor.encoding = "truncated"
         return
     key = f"{content_digest:x}{dtype}{shape}"
-    tensor.constant = Constant(key, lambda: array_at(address, shape, dtype))
+    tensor.constant = Constant(key, lambda: array_at(address, shape, dtype), in_model=True)
 
 
 def _read_tensor(record: Record, shape: list[int], content_digest: int) -> Tensor:

@@ -7,7 +7,10 @@ from tercel.graph.ops.layout import permutation_of
 from tercel.passes.editor import Editor
 
 # These leave their first input as it is when its shape does not change.
-_SHAPE_CHANGING = ("RESHAPE", "PAD", "RESIZE_NEAREST_NEIGHBOR", "RESIZE_BILINEAR", "MEAN", "CONCATENATION", "CAST")
+_SHAPE_CHANGING = (
+    *("BROADCAST_TO", "MIRROR_PAD", "PADV2", "SLICE", "TILE"),
+    *("RESHAPE", "PAD", "RESIZE_NEAREST_NEIGHBOR", "RESIZE_BILINEAR", "MEAN", "CONCATENATION", "CAST"),
+)
 _NEUTRAL_OPERANDS = {"ADD": 0, "SUB": 0, "MUL": 1}
 
 

@@ -6,9 +6,16 @@ import numpy as np
 
 from tercel.graph.epilogue import Stage
 from tercel.graph.ir import Node, Quantization, Tensor
+from tercel.graph.ops.slices import SLICING_OPS
 from tercel.passes.editor import Editor
 
 _OFFSET = 128
+# These move the bytes of one input, whatever they mean.
+_INDIFFERENT = (
+    *SLICING_OPS,
+    *("BATCH_TO_SPACE_ND", "BROADCAST_TO", "DEPTH_TO_SPACE", "EMBEDDING_LOOKUP", "FILL", "GATHER", "GATHER_ND"),
+    *("MIRROR_PAD", "RESHAPE", "RESIZE_NEAREST_NEIGHBOR", "SPACE_TO_DEPTH", "TILE", "TRANSPOSE"),
+)
 
 
 def _signed(tensor: Tensor) -> Tensor:
@@ -23,17 +30,27 @@ def _flip(source: Tensor, target: Tensor) -> Node:
     return Node("MAP", [source], [target], epilogue=[Stage("flip_sign", dtype=source.dtype)])
 
 
-def _converts(node: Node, backend: str) -> bool:
-    return node.backend == backend and node.op not in ("CAST", "MAP")  # a cast needs the stored values
+def _nodes_to_convert(editor: Editor) -> set[Node]:
+    """An indifferent operator takes its input as it comes."""
+    nodes: set[Node] = set()
+    for node in editor.nodes():
+        sources = [tensor for tensor in node.reads() if tensor.dtype == "uint8"]
+        if node.op in _INDIFFERENT:
+            converts = any(editor.producer(tensor) in nodes for tensor in sources)
+        else:
+            has_unsigned = bool(sources) or any(tensor.dtype == "uint8" for tensor in node.outputs)
+            converts = has_unsigned and node.op not in ("CAST", "MAP")  # a cast needs the stored values
+        if converts:
+            nodes.add(node)
+    return nodes
 
 
 def convert_uint8_to_int8(editor: Editor) -> None:
     """Values are flipped where they enter and leave. A node that was uint8 is marked, as some round differently."""
     twins: dict[Tensor, Tensor] = {}
-    for node in editor.nodes():
+    chosen = _nodes_to_convert(editor)
+    for node in filter(chosen.__contains__, editor.nodes()):
         unsigned = [tensor for tensor in (*node.reads(), *node.outputs) if tensor.dtype == "uint8"]
-        if not unsigned or not _converts(node, editor.backend):
-            continue
         before, after = [], []
         for tensor in unsigned:
             if tensor in twins:
@@ -41,7 +58,7 @@ def convert_uint8_to_int8(editor: Editor) -> None:
             twins[tensor] = _signed(tensor)
             if tensor not in node.outputs:
                 before += [] if tensor.constant else [_flip(tensor, twins[tensor])]
-            elif editor.is_output(tensor) or not all(_converts(user, editor.backend) for user in editor.users(tensor)):
+            elif editor.is_output(tensor) or not chosen.issuperset(editor.users(tensor)):
                 after.append(_flip(twins[tensor], tensor))
         converted = node.changed(
             inputs=[tensor and twins.get(tensor, tensor) for tensor in node.inputs],

@@ -75,12 +75,19 @@ class PlanBuilder:
 
     def weights(self, constant: Constant) -> Ref:
         if constant.key not in self._weights:
-            packed = self._store.pack(constant)
-            buffer = Buffer(packed.memory.size, self._first_weight_slot + len(self._weights))
-            self._weights[constant.key] = packed, Ref(buffer)
-            if constant.per_shape:
-                self._own_keys.add(constant.key)
+            self._add_weights(constant.key, self._store.pack(constant), is_own=constant.per_shape)
         return self._weights[constant.key][1]
+
+    def uncopied(self, tensor: Tensor) -> Ref:
+        """Like `ref`, but a constant is read where the model has it, at whatever alignment."""
+        constant = tensor.constant
+        if constant is None or not constant.in_model:
+            return self.ref(tensor)
+        key = f"uncopied {constant.key}"
+        if key not in self._weights:
+            memory = constant.read().reshape(-1).view(np.uint8)
+            self._add_weights(key, PackedWeights(memory, memory.ctypes.data), is_own=True)
+        return self._weights[key][1]
 
     def table(self, words: Sequence[Word]) -> Ref:
         """Words for the next step to point at."""
@@ -144,6 +151,11 @@ class PlanBuilder:
             callbacks=self._callbacks,
             arena_bytes=arena_bytes,
         )
+
+    def _add_weights(self, key: str, packed: PackedWeights, is_own: bool) -> None:
+        self._weights[key] = packed, Ref(Buffer(packed.memory.size, self._first_weight_slot + len(self._weights)))
+        if is_own:
+            self._own_keys.add(key)
 
     def _keep_alive(self, words: Sequence[Word]) -> None:
         step = len(self._records)

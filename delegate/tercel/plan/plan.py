@@ -28,6 +28,6 @@ class Plan:
     steps: list[StepRecord]
     removed: dict[int, str]  # for each TFLite node that needs no step, why: "folded into a constant"
     weights: list[object]  # holding these keeps the packed weights cached
-    own_constants: list[object]  # those that another shape has no use for
+    own_constants: list[object]  # those not worth keeping for another plan
     callbacks: list[Callable[[int], None]]  # a callback step calls one with the address of the slot table
     arena_bytes: int

@@ -25,7 +25,7 @@ from tercel.backends.cpu_acc.support import SUPPORT
 from tercel.backends.cpu_acc.workload import Workload
 from tercel.backends.quantization import is_dynamic_range
 from tercel.graph.ir import Node
-from tercel.passes import batch_norm, cleanup, decompose, layout, padding, unsigned
+from tercel.passes import batch_norm, cleanup, decompose, dilation, layout, padding, unsigned
 from tercel.passes.editor import Editor, Pass
 from tercel.passes.elementwise import express_as_stages, fuse_epilogues, fuse_silu, is_matrix_map
 from tercel.plan.builder import PlanBuilder
@@ -53,10 +53,13 @@ def _takes_slices(node: Node) -> bool:
 
 
 def _fuse_epilogues(editor: Editor) -> None:
-    fuse_epilogues(editor, hosts=("MAP", *convolution.LOWERINGS, *matmul.LOWERINGS, *volume.LOWERINGS))
+    hosts = ("MAP", *convolution.LOWERINGS, *matmul.LOWERINGS, *volume.LOWERINGS)
+    layout.hoist_maps_over_reshapes(editor, hosts)
+    fuse_epilogues(editor, hosts)
 
 
-def _store_concatenations_in_place(editor: Editor) -> None:
+def _share_channels(editor: Editor) -> None:
+    layout.read_channel_slices_in_place(editor, _takes_slices)
     layout.store_concatenations_in_place(editor, _takes_slices)
 
 
@@ -72,6 +75,9 @@ class CpuAcc(Backend):
             layout.merge_transposes,
             layout.merge_reshapes,
             cleanup.remove_no_ops,
+            layout.fold_matmul_transposes,
+            dilation.merge_dilated_convolutions,
+            padding.simplify_zero_padding,
             decompose.decompose_l2_pooling,
             decompose.decompose_3d_pooling,
             decompose.decompose_transposed_convolutions,
@@ -87,7 +93,7 @@ class CpuAcc(Backend):
             fuse_silu,
             _fuse_epilogues,
             padding.fold_residual_padding,
-            _store_concatenations_in_place,
+            _share_channels,
         )
 
     def lower(self, node: Node, plan: PlanBuilder) -> None:

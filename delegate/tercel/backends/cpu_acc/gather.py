@@ -17,7 +17,7 @@ def _add_gather(work: Workload, source: Tensor, indices: Tensor, first_axis: int
     slices = output.size // slice_size
     task_slices = divide_up(slices, work.tasks_for(slices * 8 + output.size_bytes / 16))
     args: dict[str, Word] = {
-        "in": work.plan.ref(source),
+        "in": work.plan.uncopied(source),
         "indices": work.plan.ref(indices),
         "out": work.plan.ref(output),
         "sizes": work.plan.table(source.shape[first_axis : first_axis + rank]),

@@ -53,8 +53,11 @@ def _lower_join(work: Workload) -> None:
     work.plan.skip(node, "its inputs are written in place")
     for tensor in node.reads():
         run = tensor.size // outer
-        if tensor.within is None:
-            axes = [Stride(outer, run, output.size // outer), Stride(run, 1, 1)]
+        if tensor.within is None or tensor.within[0] is not output:
+            axes = [
+                Stride(outer, tensor.pixel_stride if tensor.within else run, output.size // outer),
+                Stride(run, 1, 1),
+            ]
             target = work.plan.ref(output).shifted(offset * output.item_bytes)
             add_copy(work, work.plan.ref(tensor), target, axes, output.item_bytes)
         offset += run
@@ -66,6 +69,8 @@ def _lower_slices(work: Workload) -> None:
     for part, output in zip(parts_of(work.node), work.node.outputs, strict=True):
         if source.size == 0:  # a STRIDED_SLICE may take an index from an empty axis
             add_fill(work, work.plan.ref(output), [], output.size, padding_value(output))
+        elif output.within:
+            work.plan.skip(work.node, "its outputs are read in place")
         elif output.size:
             steps = [indices.step * stride for indices, stride in zip(part, strides, strict=True)]
             start = sum(indices.start * stride for indices, stride in zip(part, strides, strict=True))
