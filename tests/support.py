@@ -58,9 +58,12 @@ def reference(model):
 
 
 def delegated(model, options=None, **arguments):
-    """An interpreter with the delegate. The reference kernels run the rest, so every DELEGATE node is ours."""
+    """An interpreter with the delegate. The reference kernels run the rest, so every DELEGATE node is ours.
+
+    Models in tests are small, so scraps are claimed too unless the options say otherwise.
+    """
     arguments.setdefault("experimental_op_resolver_type", OpResolverType.BUILTIN_REF)
-    delegate = load_delegate(tercel.library_path(), options or {})
+    delegate = load_delegate(tercel.library_path(), {"claim-all": True} | (options or {}))
     return Interpreter(model_content=_content(model), experimental_delegates=[delegate], **arguments)
 
 

@@ -6,4 +6,8 @@ class TercelError(Exception):
 
 
 class ShapeError(TercelError):
-    """An operator was given shapes that it does not allow, or that are too large to run."""
+    """An operator was given shapes that it does not allow."""
+
+
+class TooLargeError(ShapeError):
+    """The shapes are too large for the memory of this machine, or for 32-bit indices."""

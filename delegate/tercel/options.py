@@ -23,6 +23,8 @@ class Options:
     disable_tflite_runtime_fallback: bool = False
     isa: str = "auto"
     winograd: str = "auto"  # or "off", "f2", "f4"
+    keep_tensors: tuple[str, ...] = ()  # names and indices
+    claim_all: bool = False
 
 
 # A reader turns text into a value, or raises ValueError with words that complete "expected ...".
@@ -43,6 +45,10 @@ def _one_of(names: Iterable[str], **aliases: Any) -> Reader:
 
 def _list_of(read_item: Reader) -> Reader:
     return lambda text: tuple(dict.fromkeys(read_item(item.strip()) for item in text.split(",")))
+
+
+def _tensors(text: str) -> tuple[str, ...]:
+    return tuple(filter(None, _list_of(str)(text)))
 
 
 def _boolean(text: str) -> bool:
@@ -66,6 +72,8 @@ def _readers(backends: Iterable[str], isas: Iterable[str]) -> dict[str, Reader]:
         "disable-tflite-runtime-fallback": _boolean,
         "isa": _one_of(["auto", *isas]),
         "winograd": _one_of(["auto", "off", "f2", "f4"], **switch),
+        "keep-tensors": _tensors,
+        "claim-all": _boolean,
     }
 
 

@@ -63,6 +63,7 @@ std::shared_ptr<Claim> Claim::Of(tflite::Context* context, int64_t options) {
   if (auto known = ClaimCache::Shared().Find(key)) return known;
 
   description.WriteContents(request);
+  request.Key("context").Address(context);
   request.Key("options").Number(options).Key("forget").Address(reinterpret_cast<void*>(&ClaimCache::Forget));
   python::Reply reply = python::Call(request);
   auto claim = std::make_shared<Claim>(reply);
@@ -77,7 +78,20 @@ Partition& Claim::PartitionFor(const tflite::DelegateParams& params) {
   Json request = python::Request("partition");
   request.Key("handle").Number(handle_.number());
   request.Key("nodes").Numbers(params.nodes).Key("outputs").Numbers(params.outputs);
-  return partitions_.try_emplace(nodes, python::Call(request)).first->second;
+  return partitions_.try_emplace(nodes, python::Call(request), workspace_).first->second;
+}
+
+void Claim::KeepTensors(tflite::Context* context) const {
+  for (const int index : kept_tensors_) KeepOnHeap(context->tensors[index]);
+  for (const int index : kept_nodes_) {
+    tflite::Node* node = nullptr;
+    tflite::Registration* registration = nullptr;
+    if (context->GetNodeAndRegistration(context, index, &node, &registration) != tflite::kOk) continue;
+    // XNNPACK would take the node and never write its output. The node's own kernel does not look at its
+    // label.
+    registration->builtin_code = tflite::kCustomOperator;
+    registration->custom_name = "kept by tercel";
+  }
 }
 
 }  // namespace tercel

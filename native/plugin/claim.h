@@ -9,7 +9,6 @@
 #include "plugin/partition.h"
 #include "plugin/python.h"
 #include "plugin/tflite_abi.h"
-#include "runtime/executor.h"
 
 namespace tercel {
 
@@ -20,18 +19,24 @@ class Claim {
   static std::shared_ptr<Claim> Of(tflite::Context* context, int64_t options);
 
   // `reply` answers the request "claim".
-  explicit Claim(python::Reply& reply) : handle_(reply.Number()), nodes_(reply.List()) {}
+  explicit Claim(python::Reply& reply)
+      : handle_(reply.Number()),
+        nodes_(reply.List()),
+        kept_nodes_(reply.List()),
+        kept_tensors_(reply.List()) {}
 
   const std::vector<int>& nodes() const { return nodes_; }
   Partition& PartitionFor(const tflite::DelegateParams& params);
-  // The partitions run one after the other, so they share one arena.
-  Executor& executor() { return executor_; }
+  // Sees to it that the script can read those of the option keep-tensors that TFLite computes.
+  void KeepTensors(tflite::Context* context) const;
 
  private:
   python::Handle handle_;
   std::vector<int> nodes_;
+  std::vector<int> kept_nodes_;  // the declined nodes that make the kept tensors
+  std::vector<int> kept_tensors_;
+  Workspace workspace_;
   std::map<std::vector<int>, Partition> partitions_;  // by their nodes
-  Executor executor_;
 };
 
 }  // namespace tercel

@@ -85,7 +85,8 @@ Description::Description(tflite::Context* context) : context_(context) {
                 registration && node->inputs && node->outputs,
             "a node");
     operations_.push_back({index, node, registration});
-    for (const tflite::IntArray* side : {node->inputs, node->outputs, node->intermediates}) {
+    for (const tflite::IntArray* side :
+         {static_cast<const tflite::IntArray*>(node->inputs), node->outputs, node->intermediates}) {
       if (!side) continue;
       for (const int tensor : *side) {
         Require(tensor >= -1 && tensor < static_cast<int>(context->tensors_size), "a node's tensors");

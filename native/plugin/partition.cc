@@ -9,15 +9,14 @@
 namespace tercel {
 namespace {
 
-Plan ReadPlan(python::Reply& reply) {
-  const auto* words = reinterpret_cast<const int64_t*>(reply.Number());
-  return Plan(words, reply.Number());
+bool Contains(const std::vector<int>& list, int item) {
+  return std::find(list.begin(), list.end(), item) != list.end();
 }
 
 void SetShape(tflite::Context* context, int index, const std::vector<int>& shape) {
   tflite::Tensor& tensor = context->tensors[index];
-  // Only a resize gives a dynamic tensor its memory.
-  const bool lacks_memory = tensor.allocation_type == tflite::kDynamic && !tensor.data;
+  // Only a resize gives a dynamic tensor its memory, and one that was taken its true size.
+  const bool lacks_memory = tensor.allocation_type != tflite::kArenaRw && !tensor.data;
   if (tensor.dims && Equal(tensor.dims, shape) && !lacks_memory) return;
   if (context->ResizeTensor(context, &tensor, MakeArray(shape).release()) != tflite::kOk) {
     throw std::runtime_error("TFLite cannot resize tensor " + std::to_string(index));
@@ -26,48 +25,107 @@ void SetShape(tflite::Context* context, int index, const std::vector<int>& shape
 
 }  // namespace
 
-Partition::Compiled::Compiled(python::Reply reply, Shapes inputs, size_t output_count)
-    : handle(reply.Number()), plan(ReadPlan(reply)), input_shapes(std::move(inputs)) {
-  while (output_shapes.size() < output_count) output_shapes.push_back(reply.List());
+Partition::Compiled::Compiled(python::Reply reply, Lists compiled_for, size_t output_count)
+    : handle(reply.Number()), key(std::move(compiled_for)) {
+  const std::vector<int> refusal = reply.List();
+  failure.assign(refusal.begin(), refusal.end());
+  if (!failure.empty()) return;
+  const auto* words = reinterpret_cast<const int64_t*>(reply.Number());
+  plan.emplace(words, reply.Number());
+  while (output_shapes.size() < output_count) {
+    output_shapes.push_back(reply.List());
+    output_values.push_back(reply.List());
+  }
 }
 
-Partition::Partition(python::Reply reply)
+Partition::Partition(python::Reply reply, Workspace& workspace)
     : handle_(reply.Number()),
       inputs_(reply.List()),
+      value_inputs_(reply.List()),
+      unread_(reply.List()),
       outputs_(reply.List()),
+      early_outputs_(reply.List()),
+      spent_(reply.List()),
+      inner_(reply.List()),
+      workspace_(workspace),
       buffers_(inputs_.size() + outputs_.size()) {}
 
-bool Partition::Fits(const Compiled& compiled, const tflite::Context* context) const {
+bool Partition::FitsShapes(const Compiled& compiled, const tflite::Context* context) const {
   for (size_t i = 0; i < inputs_.size(); ++i) {
-    if (!Equal(context->tensors[inputs_[i]].dims, compiled.input_shapes[i])) return false;
+    if (!Equal(context->tensors[inputs_[i]].dims, compiled.key[i])) return false;
+  }
+  return true;
+}
+
+bool Partition::FitsValues(const Compiled& compiled, const tflite::Context* context) const {
+  auto next = compiled.key.begin() + inputs_.size();
+  for (const int index : value_inputs_) {
+    if (!Equal(context->tensors[index].dims, *next++) || workspace_.shape_values[index] != *next++)
+      return false;
   }
   return true;
 }
 
 void Partition::Compile(const tflite::Context* context, int threads) {
-  Json request = python::Request("compile");
-  request.Key("handle").Number(handle_.number()).Key("threads").Number(threads).Key("shapes").Open('[');
-  Shapes shapes;
-  for (const int index : inputs_) {
-    request.Numbers(context->tensors[index].dims);
-    shapes.push_back(ToVector(context->tensors[index].dims));
+  Lists key;
+  for (const int index : inputs_) key.push_back(ToVector(context->tensors[index].dims));
+  for (const int index : value_inputs_) {
+    key.push_back(ToVector(context->tensors[index].dims));
+    key.push_back(workspace_.shape_values[index]);
   }
-  plans_.emplace_front(python::Call(request.Close(']')), std::move(shapes), outputs_.size());
+  Json request = python::Request("compile");
+  request.Key("handle").Number(handle_.number()).Key("threads").Number(threads).Key("key").Open('[');
+  for (const std::vector<int>& list : key) request.Numbers(MakeArray(list).get());
+  plans_.emplace_front(python::Call(request.Close(']')), std::move(key), outputs_.size());
   if (plans_.size() > kMaxPlans) plans_.pop_back();
 }
 
-void Partition::Prepare(tflite::Context* context, Executor& executor, int threads) {
+void Partition::PrepareOutput(tflite::Context* context, int index, const std::vector<int>& shape,
+                              const std::vector<int>& value) {
+  workspace_.shape_values[index] = value;
+  if (!inner_.Has(index)) return SetShape(context, index, shape);
+  inner_.Take(context, index);
+  SetShape(context, index, shape);
+  inner_.Provide(context, index);
+  if (!Contains(early_outputs_, index)) return;
+  // As TFLite's own SHAPE does. Else the outputs of its readers would be sized only at run time.
+  tflite::Tensor& tensor = context->tensors[index];
+  std::copy_n(value.begin(), std::min(value.size(), tensor.size_bytes), static_cast<uint8_t*>(tensor.data));
+  tensor.allocation_type = tflite::kPersistentRo;
+}
+
+// TFLite prepares nothing behind a dynamic tensor until that has been computed.
+void Partition::PostponeReaders(tflite::Context* context) {
+  for (const int index : outputs_) {
+    if (inner_.Has(index)) {
+      inner_.Take(context, index);
+      context->tensors[index].allocation_type = tflite::kDynamic;
+    }
+    KeepOnHeap(context->tensors[index]);
+  }
+}
+
+void Partition::Prepare(tflite::Context* context, tflite::Node* node, int threads) {
+  // TFLite would not run a node with an input that has no memory.
+  for (int& index : *node->inputs) {
+    if (Contains(unread_, index)) index = tflite::kNoTensor;
+  }
+  workspace_.spent.Reserve(context);
   if (outputs_.empty()) return;
-  const auto known =
-      std::find_if(plans_.begin(), plans_.end(), [&](const Compiled& each) { return Fits(each, context); });
+  for (const int index : outputs_) workspace_.spent.Restore(context, index);
+  const auto known = std::find_if(plans_.begin(), plans_.end(), [&](const Compiled& each) {
+    return FitsShapes(each, context) && FitsValues(each, context);
+  });
   if (known == plans_.end()) {
     Compile(context, threads);
   } else {
     plans_.splice(plans_.begin(), plans_, known);
   }
   const Compiled& compiled = plans_.front();
-  executor.Reserve(compiled.plan, threads);
-  for (size_t i = 0; i < outputs_.size(); ++i) SetShape(context, outputs_[i], compiled.output_shapes[i]);
+  if (!compiled.plan) return PostponeReaders(context);
+  workspace_.executor.Reserve(*compiled.plan, threads);
+  for (size_t i = 0; i < outputs_.size(); ++i)
+    PrepareOutput(context, outputs_[i], compiled.output_shapes[i], compiled.output_values[i]);
 }
 
 const char* Partition::RunCallback(void* user, int64_t number, char* const* slots) {
@@ -78,27 +136,34 @@ const char* Partition::RunCallback(void* user, int64_t number, char* const* slot
     python::Call(request.Key("slots").Address(slots));
     return nullptr;
   } catch (const std::exception& error) {
-    return (compiled.callback_failure = error.what()).c_str();
+    return (compiled.failure = error.what()).c_str();
   }
 }
 
-void Partition::Invoke(tflite::Context* context, Executor& executor, int threads) {
-  if (outputs_.empty()) return;
-  if (plans_.empty() || !Fits(plans_.front(), context)) {
+void Partition::Invoke(tflite::Context* context, tflite::Node*, int threads) {
+  if (!outputs_.empty()) RunPlan(context, threads);
+  for (const int index : spent_) workspace_.spent.Hide(context, index);
+}
+
+void Partition::RunPlan(tflite::Context* context, int threads) {
+  if (plans_.empty() || !FitsShapes(plans_.front(), context)) {
     throw std::runtime_error("an input changed its shape after the tensors were allocated");
   }
   Compiled& compiled = plans_.front();
+  if (!compiled.plan) throw std::runtime_error(compiled.failure);
+  Executor& executor = workspace_.executor;
   // This does nothing unless the number of threads has changed.
-  executor.Reserve(compiled.plan, threads);
+  executor.Reserve(*compiled.plan, threads);
 
   void** buffer = buffers_.data();
   for (const int index : inputs_) *buffer++ = context->tensors[index].data;
   for (size_t i = 0; i < outputs_.size(); ++i) {
+    workspace_.spent.Restore(context, outputs_[i]);
     // TFLite may free a dynamic tensor between one invoke and the next.
     if (!context->tensors[outputs_[i]].data) SetShape(context, outputs_[i], compiled.output_shapes[i]);
     *buffer++ = context->tensors[outputs_[i]].data;
   }
-  if (const char* failure = executor.Run(compiled.plan, buffers_.data(), {RunCallback, &compiled})) {
+  if (const char* failure = executor.Run(*compiled.plan, buffers_.data(), {RunCallback, &compiled})) {
     throw std::runtime_error(failure);
   }
 }

@@ -2,9 +2,12 @@
 #pragma once
 
 #include <list>
+#include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "plugin/inner_tensors.h"
 #include "plugin/python.h"
 #include "plugin/tflite_abi.h"
 #include "runtime/executor.h"
@@ -12,27 +15,38 @@
 
 namespace tercel {
 
+// What the partitions of a subgraph have in common. They are prepared, and run, one after the other.
+struct Workspace {
+  Executor executor;
+  SpentTensors spent;
+  // The bytes of the tensors that follow from shapes alone, as the last Prepare of their partition left them.
+  std::map<int, std::vector<int>> shape_values;
+};
+
 // The methods throw std::exception with a message for the user.
 class Partition {
  public:
   // `reply` answers the request "partition".
-  explicit Partition(python::Reply reply);
+  Partition(python::Reply reply, Workspace& workspace);
+
+  InnerTensors& inner_tensors() { return inner_; }
 
   // Finds or compiles the plan for the inputs' shapes, and gives the outputs theirs.
-  void Prepare(tflite::Context* context, Executor& executor, int threads);
-  void Invoke(tflite::Context* context, Executor& executor, int threads);
+  void Prepare(tflite::Context* context, tflite::Node* node, int threads);
+  void Invoke(tflite::Context* context, tflite::Node* node, int threads);
 
  private:
-  using Shapes = std::vector<std::vector<int>>;
+  using Lists = std::vector<std::vector<int>>;
 
   struct Compiled {
-    Compiled(python::Reply reply, Shapes inputs, size_t output_count);
+    Compiled(python::Reply reply, Lists key, size_t output_count);
 
-    python::Handle handle;  // owns the weights that the plan points to
-    Plan plan;
-    Shapes input_shapes;
-    Shapes output_shapes;
-    std::string callback_failure;
+    python::Handle handle;     // owns the weights that the plan points to
+    Lists key;                 // the shape of each input, then the shape and bytes of each value input
+    std::optional<Plan> plan;  // none if the shapes are refused, but TFLite might not say so before invoke
+    Lists output_shapes;
+    Lists output_values;  // empty unless the output follows from shapes and somebody needs it early
+    std::string failure;  // why there is no plan, or why a callback failed
   };
 
   // Enough for the sequence lengths or batch sizes that a script cycles through. Weights are not copied for
@@ -40,12 +54,26 @@ class Partition {
   static constexpr size_t kMaxPlans = 64;
 
   static const char* RunCallback(void* compiled, int64_t number, char* const* slots);
-  bool Fits(const Compiled& compiled, const tflite::Context* context) const;
+  bool FitsShapes(const Compiled& compiled, const tflite::Context* context) const;
+  bool FitsValues(const Compiled& compiled, const tflite::Context* context) const;
   void Compile(const tflite::Context* context, int threads);
+  void PrepareOutput(tflite::Context* context, int index, const std::vector<int>& shape,
+                     const std::vector<int>& value);
+  void PostponeReaders(tflite::Context* context);
+  void RunPlan(tflite::Context* context, int threads);
 
+  // The members are read from the reply in this order.
   python::Handle handle_;
-  std::vector<int> inputs_;  // the tensors that the plans read and write; constants are not among them
+  std::vector<int> inputs_;        // the tensors that the plans read; constants are not among them
+  std::vector<int> value_inputs_;  // those of earlier partitions whose values the plans are compiled for
+  std::vector<int> unread_;        // outputs of claimed nodes that the plans have as constants
   std::vector<int> outputs_;
+  std::vector<int> early_outputs_;  // those that TFLite's kernels may read while they are prepared
+  std::vector<int> spent_;  // outputs of earlier partitions whose readers have all run once this one has
+  InnerTensors
+      inner_;  // what the nodes make, but for the subgraph's outputs and what a later partition hides
+
+  Workspace& workspace_;
   std::vector<void*> buffers_;
   std::list<Compiled> plans_;  // the one prepared last comes first
 };

@@ -19,7 +19,6 @@ namespace {
 // TFLite keeps 1,024 bytes of a message and glues its own to the end.
 constexpr char kErrorFormat[] = "tercel: %.1000s\n";
 
-// Only std::exception is caught: all else is a thread being ended by Python's exit, which must pass through.
 template <class Work>
 tflite::Status Guard(tflite::Context* context, Work work) {
   try {
@@ -57,20 +56,24 @@ void* InitKernel(tflite::Context* context, const char* buffer, size_t) {
     const std::shared_ptr<Claim>& claim = *applying;
     kernel =
         new Kernel{static_cast<const Delegate*>(params.delegate->data), claim, &claim->PartitionFor(params)};
+    kernel->partition->inner_tensors().Take(context);
   });
   return kernel;
 }
 
-void FreeKernel(tflite::Context*, void* kernel) { delete static_cast<Kernel*>(kernel); }
+void FreeKernel(tflite::Context* context, void* user_data) {
+  const std::unique_ptr<Kernel> kernel(static_cast<Kernel*>(user_data));
+  if (kernel) kernel->partition->inner_tensors().GiveBack(context);
+}
 
-template <void (Partition::*kMethod)(tflite::Context*, Executor&, int)>
+template <void (Partition::*kMethod)(tflite::Context*, tflite::Node*, int)>
 tflite::Status RunKernel(tflite::Context* context, tflite::Node* node) {
   return Guard(context, [&] {
     const auto* kernel = static_cast<const Kernel*>(node->user_data);
     if (!kernel) throw std::runtime_error("the partition could not be set up");
     const int asked = kernel->delegate->threads;
     const int threads = asked ? asked : std::max(context->recommended_num_threads, 1);
-    (kernel->partition->*kMethod)(context, kernel->claim->executor(), threads);
+    (kernel->partition->*kMethod)(context, node, threads);
   });
 }
 
@@ -83,6 +86,7 @@ void Apply(tflite::Context* context, Delegate& delegate) {
         python::Request("unreadable").Key("options").Number(delegate.options).Key("what").Text(error.what()));
     return;
   }
+  claim->KeepTensors(context);
   if (claim->nodes().empty()) return;
 
   tflite::Registration registration{};

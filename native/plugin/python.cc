@@ -1,6 +1,7 @@
 #include "plugin/python.h"
 
 #include <dlfcn.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <cstring>
@@ -16,7 +17,7 @@ namespace {
 constexpr char kBootstrap[] = R"(
 import filecmp, importlib.util, os, sys
 
-INTERFACE_VERSION = 1
+INTERFACE_VERSION = 2
 
 def import_package_beside(path):
     source = os.path.join(os.path.dirname(os.path.realpath(path)), "__init__.py")
@@ -136,6 +137,16 @@ std::vector<int64_t> Dispatch(const Api& api, const std::string& request) {
   return words;
 }
 
+// Python ends a daemon thread that wants the GIL during shutdown by unwinding its stack, which aborts the
+// process at the first destructor on the way. Such a thread sleeps here instead, until the process is gone.
+struct SleepIfUnwound {
+  bool has_returned = false;
+
+  ~SleepIfUnwound() {
+    while (!has_returned) pause();
+  }
+};
+
 }  // namespace
 
 bool IsRunning() {
@@ -159,6 +170,7 @@ Reply Call(Json request) {
   if (!IsRunning()) throw std::runtime_error("Python is shutting down");
   request.Close('}');
   const Api& api = TheApi();
+  SleepIfUnwound guard;
   const int gil = api.PyGILState_Ensure();
   // An interpreter may be destroyed while an exception of the script's is on its way up.
   Object *type, *value, *traceback;
@@ -168,6 +180,7 @@ Reply Call(Json request) {
   // Ctrl-C is meant for the script, so it is raised there again.
   if (!words.empty() && words[0] == kInterrupted) api.PyErr_SetInterrupt();
   api.PyGILState_Release(gil);
+  guard.has_returned = true;
 
   if (words.empty()) throw std::runtime_error("the call to Python failed");
   if (words[0] != kDone) throw std::runtime_error(reinterpret_cast<const char*>(words.data() + 1));

@@ -8,7 +8,8 @@
 namespace tercel::tflite {
 
 enum Status : int { kOk = 0, kError = 1 };
-enum Allocation : int { kMmapRo = 1, kDynamic = 4 };
+enum Allocation : int { kMmapRo = 1, kArenaRw = 2, kDynamic = 4, kPersistentRo = 5, kCustom = 6 };
+constexpr int kNoTensor = -1;
 constexpr int kFloat32Type = 1;
 constexpr int kAffineQuantization = 1;
 constexpr int kCustomOperator = 32;
@@ -21,6 +22,7 @@ struct Array {
   int size;
 
   T* begin() { return reinterpret_cast<T*>(this + 1); }
+  T* end() { return begin() + size; }
   const T* begin() const { return reinterpret_cast<const T*>(this + 1); }
   const T* end() const { return begin() + size; }
 };
@@ -69,7 +71,7 @@ struct Tensor {
 };
 
 struct Node {
-  const IntArray* inputs;
+  IntArray* inputs;
   const IntArray* outputs;
   const IntArray* intermediates;
   const IntArray* temporaries;

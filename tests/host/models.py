@@ -3,9 +3,10 @@
 import numpy as np
 
 import tercel
-from support import noise
+from support import OpResolverType, assert_close, delegated, noise, reference, run
 from tercel.formats.network import graph_of
 from tercel.formats.writer import write_model
+from tercel.host.report import observe
 
 REF = {"backends": "CpuRef"}
 # No backend will ever take complex numbers, so these operators stay with TFLite.
@@ -41,3 +42,45 @@ def branching():
     chosen = main.op("IF", choice, data, shape=(1, 6), dtype=np.float32, then_subgraph_index=1, else_subgraph_index=2)
     main.output(main.op("LOGISTIC", chosen))
     return write_model([graph_of(network) for network in (main, mixed(1), mixed(2))])
+
+
+def with_xnnpack(model, options=None, **arguments):
+    """As a script makes it. On tflite-runtime, XNNPACK's presence makes a resize undo and redo every delegate."""
+    return delegated(model, options, experimental_op_resolver_type=OpResolverType.AUTO, **arguments)
+
+
+def declined_by(model, options=None, **arguments):
+    """An interpreter with XNNPACK, and the name of each operator that tercel declined in any subgraph."""
+    with observe() as reports:
+        interpreter = with_xnnpack(model, options, **arguments)
+    return interpreter, [node.op for report in reports for node in report.nodes if not node.backend]
+
+
+def assert_agrees(interpreter, model, inputs):
+    for actual, expected in zip(run(interpreter, inputs), run(reference(model), inputs), strict=True):
+        assert_close(actual, expected)
+
+
+def size_of(network, tensor, axis):
+    """A scalar, computed as Keras does."""
+    return network.op("STRIDED_SLICE", network.op("SHAPE", tensor), [axis], [axis + 1], [1], shrink_axis_mask=1)
+
+
+def unique(network, tensor):
+    """The distinct values of a vector, which TFLite sizes at run time."""
+    shapes = [(1,), tensor.shape]
+    return network.multi_op("UNIQUE", tensor, shapes=shapes, dtypes=["float32", "int32"], idx_out_type="INT32")[0]
+
+
+def loop(step, shape):
+    """A WHILE that applies `step(network, tensor)` as often as the first input says. Returns the model's bytes."""
+    main, condition, body = tercel.Network(), tercel.Network(), tercel.Network()
+    count, _ = condition.input((), "int32"), condition.input(shape)
+    condition.output(condition.op("GREATER", count, 0, shape=(), dtype="bool"))
+    count, data = body.input((), "int32"), body.input(shape)
+    body.output(body.op("SUB", count, 1), step(body, data))
+    inputs = main.input((), "int32"), main.op("TANH", main.input(shape))
+    attributes = {"cond_subgraph_index": 1, "body_subgraph_index": 2}
+    _, result = main.multi_op("WHILE", *inputs, shapes=[(), shape], dtypes=["int32", "float32"], **attributes)
+    main.output(main.op("LOGISTIC", result))
+    return write_model([graph_of(network) for network in (main, condition, body)])

@@ -28,7 +28,7 @@ def test_shapes_that_an_operator_refuses_fail_in_allocate_tensors():
 
 
 @pytest.mark.parametrize("error", [ZeroDivisionError("100%s é" * 400), SystemExit(3), MemoryError()])
-def test_an_exception_while_compiling_becomes_an_error(error, monkeypatch):
+def test_an_exception_while_compiling_even_for_cpu_ref_becomes_an_error(error, monkeypatch):
     interpreter = delegated(dense(), REF)
     with monkeypatch.context() as patch:
         patch.setattr(partition, "compile_graph", raising(error))

@@ -8,10 +8,9 @@ import numpy as np
 import pytest
 
 import tercel
-from host.models import REF, dense, mixed
+from host.models import REF, dense, mixed, unique, with_xnnpack
 from support import (
     Interpreter,
-    OpResolverType,
     assert_claimed,
     assert_close,
     delegated,
@@ -24,11 +23,6 @@ from tercel.host import plugin
 from tercel.plan import weights
 
 MORE_THAN_THE_PLAN_CACHE = 70
-
-
-def with_xnnpack(model, options):
-    """On tflite-runtime, XNNPACK's presence makes a resize undo and redo every delegate."""
-    return delegated(model, options, experimental_op_resolver_type=OpResolverType.AUTO)
 
 
 def check_batch(interpreter, network, rows):
@@ -85,6 +79,20 @@ def test_each_weight_is_packed_at_most_once(monkeypatch, backend):
     assert set(packed.values()) == {1}
 
 
+def test_weights_are_not_kept_for_every_shape_ever_seen():
+    network = tercel.Network()
+    data = network.input((1, 1), "int8", quantization=(0.5, 0))
+    # Its bias of zeros is as long as the output is wide.
+    network.output(network.op("BATCH_MATMUL", data, data, adj_y=True), network.op("SHAPE", data))
+    interpreter, counts = with_xnnpack(network), []
+    for first in (1, 101):
+        for rows in range(first, first + 100):
+            run(interpreter, [noise((rows, 1), dtype="int8")])
+        gc.collect()
+        counts.append((len(weights._cache), len(plugin._objects)))
+    assert counts[1] <= counts[0]
+
+
 def test_everything_is_freed_with_the_interpreter():
     delegate = load_delegate(tercel.library_path(), REF)
     gc.collect()
@@ -122,10 +130,8 @@ def test_an_interpreter_may_outlive_its_delegate():
 
 def test_a_partition_follows_a_tensor_that_is_sized_at_run_time(backend):
     network = tercel.Network()
-    unique, _ = network.multi_op(
-        "UNIQUE", network.input((6,)), shapes=[(1,), (6,)], dtypes=["float32", "int32"], idx_out_type="INT32"
-    )
-    network.output(network.op("ADD", unique, unique))
+    distinct = unique(network, network.input((6,)))
+    network.output(network.op("ADD", distinct, distinct))
     interpreter = delegated(network, backend)
     for count in (2, 6, 1, 2):
         [doubled] = run(interpreter, [np.arange(6, dtype=np.float32) % count])

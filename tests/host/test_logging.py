@@ -28,7 +28,8 @@ def test_one_warning_for_each_model(logged):
 def test_one_warning_for_a_model_with_several_subgraphs(logged):
     for _ in range(2):
         delegated(branching(), REF)
-    assert len(logged()) == 1
+    [(_, text)] = logged()
+    assert "5 of 11 operators itself (2 CAST, 2 REAL, 1 IF)" in text
 
 
 def test_info_gives_each_reason(logged):

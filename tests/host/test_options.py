@@ -31,6 +31,8 @@ def test_nothing_given_means_the_defaults():
         ("disable-tflite-runtime-fallback", "FALSE", "disable_tflite_runtime_fallback", False),
         ("isa", "Portable", "isa", "portable"),
         ("winograd", "F2", "winograd", "f2"),
+        ("keep-tensors", "Dense/Relu, 7,,7", "keep_tensors", ("Dense/Relu", "7")),
+        ("claim-all", "yes", "claim_all", True),
         ("winograd", False, "winograd", "off"),
         ("winograd", True, "winograd", "auto"),
     ],

@@ -3,20 +3,46 @@
 from __future__ import annotations
 
 from tercel.backends.cpu_ref import CpuRef, evaluate
+from tercel.backends.limits import check_inputs, check_memory, check_node
 from tercel.backends.registry import BACKENDS
-from tercel.graph.ir import Graph
+from tercel.errors import TooLargeError
+from tercel.graph.ir import Graph, Node
 from tercel.options import Options
 from tercel.passes.editor import Editor
 from tercel.passes.shapes import infer_shapes_and_fold_constants
 from tercel.plan.builder import PlanBuilder
 from tercel.plan.plan import Plan
 
+# A FILL or a broadcast with more elements is run on each invoke, and not stored with each plan.
+_MAX_FOLDED_GROWTH = 1 << 18
+
+
+def is_foldable(node: Node) -> bool:
+    return CpuRef.support.refusal(node) is None and not any(tensor.is_variable for tensor in node.reads())
+
+
+def _should_fold(node: Node) -> bool:
+    growth = node.output.size - sum(tensor.size for tensor in node.reads())
+    is_needed = any(tensor.follows_from_shapes for tensor in node.outputs)
+    return is_needed or (growth <= _MAX_FOLDED_GROWTH and is_foldable(node))
+
 
 def compile_graph(graph: Graph, options: Options) -> Plan:
-    """The graph's inputs must have their real shapes. The graph is rewritten on the way."""
+    """The graph's inputs must have their real shapes. The graph is rewritten on the way.
+
+    Raises ShapeError if the shapes are at fault. Any other exception means that a backend is.
+    """
+    check_inputs(graph.inputs)
+    try:
+        return _compile(graph, options)
+    except MemoryError:
+        raise TooLargeError("not enough memory to compile for these shapes") from None
+
+
+def _compile(graph: Graph, options: Options) -> Plan:
     backends = {name: BACKENDS[name](options) for name in dict.fromkeys(node.backend for node in graph.nodes)}
     editor = Editor(graph)
-    infer_shapes_and_fold_constants(editor, lambda node: CpuRef.support.refusal(node) is None, evaluate)
+    infer_shapes_and_fold_constants(editor, _should_fold, evaluate)
     for editor.backend, backend in backends.items():
         for run_pass in backend.passes():
             run_pass(editor)
@@ -25,7 +51,11 @@ def compile_graph(graph: Graph, options: Options) -> Plan:
     plan = PlanBuilder(graph)
     for node in graph.nodes:
         if any(tensor.size for tensor in node.outputs):
+            check_node(node, builds_tables=node.backend != CpuRef.name)
             backends[node.backend].lower(node, plan)
         else:
             plan.skip(node, "its output is empty")
-    return plan.finish(editor.removed)
+    result = plan.finish(editor.removed)
+    outside = [tensor for tensor in (*graph.inputs, *graph.outputs) if editor.users(tensor) or editor.is_output(tensor)]
+    check_memory(result.arena_bytes + sum(tensor.size_bytes for tensor in outside), "the model")
+    return result

@@ -16,6 +16,13 @@ def constant_inputs(text: str, *positions: int) -> Condition:
     )
 
 
+def _known_shape_inputs(positions: tuple[int, ...]) -> Condition:
+    return Condition(
+        "the inputs that decide its shape to come from constants and shapes, not from data or a declined operator",
+        lambda node: all(tensor is None or tensor.is_known for tensor in map(node.optional, positions)),
+    )
+
+
 def attribute_in(text: str, name: str, *values: object) -> Condition:
     return Condition(text, lambda node: node.attrs[name] in values)
 
@@ -56,9 +63,7 @@ def common_conditions(op: str) -> tuple[Condition, ...]:
     attributes = operator.defaults()
     conditions = []
     if operator.shape_inputs:
-        conditions.append(
-            constant_inputs("constant values for the inputs that decide its shape", *operator.shape_inputs)
-        )
+        conditions.append(_known_shape_inputs(operator.shape_inputs))
     if FUSED_ACTIVATION.name in attributes:
         conditions.append(NO_ACTIVATION if op == "CONCATENATION" else CLAMPING_ACTIVATION)
     if "padding" in attributes:

@@ -52,6 +52,8 @@ class Tensor:
     constant: Constant | None = None
     index: int = -1  # in the TFLite subgraph; -1 for a tensor that a pass made
     is_variable: bool = False
+    # Set when the value depends on shapes and constants only, so that it is constant once shapes are inferred.
+    follows_from_shapes: bool = False
     # Set when the storage is of a kind that no backend reads, such as "blockwise quantization" or "sparse".
     encoding: str = ""
     # Set when the tensor is stored as some of another's channels: that tensor, and the first of them.
@@ -60,6 +62,11 @@ class Tensor:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def is_known(self) -> bool:
+        """Whether the compiler will have its value."""
+        return self.constant is not None or self.follows_from_shapes
 
     @property
     def item_bytes(self) -> int:

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from tercel.backends.cpu_ref import CpuRef
 from tercel.backends.registry import BACKENDS
 from tercel.graph.ir import Node, Tensor
+from tercel.host import scraps, shape_values
 from tercel.host.description import Subgraph
+from tercel.host.model import Model
 from tercel.host.report import NodeReport, SubgraphReport, TensorReport
+from tercel.host.spent import spent_after
 from tercel.host.state import declined_for_state
 from tercel.host.static import mark_static_nodes
 from tercel.options import Options
@@ -14,16 +18,38 @@ from tercel.options import Options
 class Claim:
     """Sets `backend` on each node that tercel takes."""
 
-    def __init__(self, subgraph: Subgraph, options: Options) -> None:
+    def __init__(self, subgraph: Subgraph, options: Options, model: Model, is_main: bool) -> None:
         self.subgraph = subgraph
         self.options = options
+        self.model = model
+        self.named = _named_tensors(subgraph, options, is_main)
+        self.kept = {tensor for tensors in self.named.values() for tensor in tensors}
+        if model.preserves_all_tensors:
+            self.kept = set(subgraph.tensors.values())
         self.static = mark_static_nodes(subgraph)
         self._reasons: dict[int, str] = {}  # for each declined node
         for_state = declined_for_state(subgraph)
         for index, node in subgraph.nodes.items():
             if index not in self.static and (reason := for_state.get(index) or self._assign(node)):
                 self._reasons[index] = reason
+            shape_values.mark_outputs(node)
+        # Whoever names CpuRef alone wants its answers, not speed.
+        if not (options.claim_all or options.disable_tflite_runtime_fallback or options.backends == (CpuRef.name,)):
+            self._decline_scraps()
         self._assign_static_nodes()
+
+        nodes = subgraph.nodes.values()
+        running = {node for index, node in subgraph.nodes.items() if node.backend and index not in self.static}
+        self.unpacked = {node.output for node in nodes if node.backend and node not in running}
+        self.early_values = {
+            tensor for tensor in shape_values.early_values(nodes) if tensor.index not in subgraph.outputs
+        }
+        self.needed_values = shape_values.needed_values(nodes, running, self.early_values)
+        self.spent_after = spent_after(list(nodes), running, self._must_last)
+        self.spent = {tensor for tensors in self.spent_after.values() for tensor in tensors}
+        # Behind a tensor that it sizes at run time, TFLite accepts any shapes until invoke. Scripts rely on that
+        # when they allocate with the stored shapes first, and resize afterwards.
+        self.may_check_shapes_late = bool(self.needed_values or self._reasons)
         self.report = SubgraphReport(
             [self._report_node(index, node) for index, node in subgraph.nodes.items() if node.op != "DELEGATE"]
         )
@@ -31,6 +57,25 @@ class Claim:
     @property
     def nodes(self) -> list[int]:
         return [index for index in self.subgraph.nodes if index not in self._reasons]
+
+    def kept_by_tflite(self) -> tuple[list[int], list[int]]:
+        """The declined nodes that make inner tensors which keep-tensors names, and those tensors."""
+        inner = {each for tensors in self.named.values() for each in tensors if each.index not in self.subgraph.outputs}
+        makers = {tensor: index for index in self._reasons for tensor in self.subgraph.nodes[index].outputs}
+        tensors = inner & makers.keys()
+        nodes = {makers[tensor] for tensor in tensors if self.subgraph.nodes[makers[tensor]].op != "DELEGATE"}
+        return sorted(nodes), sorted(tensor.index for tensor in tensors)
+
+    def _must_last(self, tensor: Tensor) -> bool:
+        return tensor.index in self.subgraph.outputs or tensor in self.kept or tensor in self.early_values
+
+    def _decline_scraps(self) -> None:
+        nodes = {index: node for index, node in self.subgraph.nodes.items() if index not in self.static}
+        given_back = scraps.find_scraps(list(nodes.values()), self.kept) if self._reasons else set()
+        for index, node in nodes.items() if given_back else ():
+            if node in given_back:
+                node.backend, self._reasons[index] = "", scraps.REASON
+            shape_values.mark_outputs(node)
 
     def _assign(self, node: Node) -> str:
         """Gives the node to the first backend that supports it, or says why none does."""
@@ -46,7 +91,7 @@ class Claim:
         return "; ".join(f"{name}: {refusal}" for name, refusal in refusals.items())
 
     def _assign_static_nodes(self) -> None:
-        """A claimed static node never writes its output, so it is claimed only if nobody would read that."""
+        """A claimed static node writes its output only if that is kept, so no operator of TFLite's may read it."""
         if not self.static:
             return
         nodes = self.subgraph.nodes
@@ -58,7 +103,7 @@ class Claim:
                     consumers[tensor].append(index)
 
         def reason_to_decline(node: Node) -> str:
-            if node.output.index in self.subgraph.outputs:
+            if node.output.index in self.subgraph.outputs and node.output not in self.kept:
                 return "it unpacks a constant that is an output of the model"
             if any(consumer in self._reasons for consumer in consumers[node.output]):
                 return "it unpacks a constant for an operator that TFLite runs"
@@ -83,6 +128,15 @@ class Claim:
             self._reasons.get(index, ""),
             index in self.static,
         )
+
+
+def _named_tensors(subgraph: Subgraph, options: Options, is_main: bool) -> dict[str, list[Tensor]]:
+    """What each item of keep-tensors stands for here. An index is one of the first subgraph's."""
+    named: dict[str, list[Tensor]] = {item: [] for item in options.keep_tensors}
+    for tensor in subgraph.tensors.values() if named else ():
+        for item in named.keys() & {tensor.name, str(tensor.index) if is_main else ""}:
+            named[item].append(tensor)
+    return named
 
 
 def _report_tensor(tensor: Tensor) -> TensorReport:

@@ -6,11 +6,12 @@ import logging
 import sys
 from collections import Counter
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from tercel.errors import TercelError
 from tercel.graph.constant import digest
 from tercel.host.claim import Claim
-from tercel.host.model import Model
+from tercel.host.model import gather
 from tercel.host.report import NodeReport, TensorReport
 from tercel.options import SEVERITIES, Options
 
@@ -25,6 +26,10 @@ _warned_about: set[str] = set()
 def printable(text: str) -> str:
     """Names come from the model, and must neither start a line nor drive the terminal."""
     return text if text.isprintable() else "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def explain(error: BaseException) -> str:
+    return str(error) if isinstance(error, TercelError) else f"{type(error).__name__}: {error}".removesuffix(": ")
 
 
 def log(options: Options, level: int, message: str) -> None:
@@ -55,23 +60,58 @@ def _kinds(nodes: list[NodeReport]) -> str:
     return ", ".join(kinds if len(kinds) <= _MAX_KINDS else [*kinds[:_MAX_KINDS], "..."])
 
 
-def _is_news(claim: Claim, model: Model) -> bool:
-    """True once for each model in a process, however many subgraphs and interpreters it has."""
-    if model.has_warned:
-        return False
-    model.has_warned = True
-    contents = [tensor.constant and tensor.constant.key for tensor in claim.subgraph.tensors.values()]
-    fingerprint = digest(claim.report.nodes, contents)
-    is_news = fingerprint not in _warned_about
-    _warned_about.add(fingerprint)
-    return is_news
+class _Summary(NamedTuple):
+    """What the last word on a model needs of each subgraph."""
+
+    options: Options
+    nodes: list[NodeReport]
+    constants: list[str]
+    names: list[str]  # of its tensors
+    unmatched: set[str]  # the items of keep-tensors that stand for none of them
 
 
-def announce(claim: Claim, model: Model) -> None:
+def _declined(nodes: Iterable[NodeReport]) -> list[NodeReport]:
+    # Static nodes come last, since they are seldom the cause.
+    return sorted((node for node in nodes if not node.backend), key=lambda node: node.is_static)
+
+
+def _warn_of_declined(options: Options, subgraphs: list[_Summary]) -> None:
+    """Once for each model in a process, however many subgraphs and interpreters it has."""
+    nodes = [node for subgraph in subgraphs for node in subgraph.nodes]
+    declined = _declined(nodes)
+    if not declined or _LEVELS[options.logging_severity] != logging.WARNING:
+        return
+    fingerprint = digest(nodes, [subgraph.constants for subgraph in subgraphs])
+    if fingerprint not in _warned_about:
+        _warned_about.add(fingerprint)
+        share = f"{len(declined)} of {len(nodes)} operators"
+        advice = "set the option logging-severity to info for the reasons"
+        log(options, logging.WARNING, f"TFLite runs {share} itself ({_kinds(declined)}); {advice}")
+
+
+def _warn_of_unknown_tensors(options: Options, subgraphs: list[_Summary]) -> None:
+    for item in options.keep_tensors:
+        if all(item in subgraph.unmatched for subgraph in subgraphs):
+            import difflib  # only here, since loading the delegate should be quick
+
+            similar = difflib.get_close_matches(item, [name for subgraph in subgraphs for name in subgraph.names], 1)
+            hint = f"did you mean {similar[0]!r}?" if similar else "get_tensor_details() lists them"
+            kind = "index" if item.lstrip("-").isdecimal() else "name"
+            log(options, logging.WARNING, f"keep-tensors: no operator uses a tensor with the {kind} {item!r}; {hint}")
+
+
+def _sum_up(summaries: list[_Summary]) -> None:
+    # A second delegate sees only what the first has left.
+    options = summaries[0].options
+    subgraphs = [summary for summary in summaries if summary.options == options]
+    _warn_of_unknown_tensors(options, subgraphs)
+    _warn_of_declined(options, subgraphs)
+
+
+def announce(claim: Claim) -> None:
     """Logs what was declined, or raises TercelError if the options allow nothing to be."""
     options, nodes = claim.options, claim.report.nodes
-    # Static nodes come last, since they are seldom the cause.
-    declined = sorted((node for node in nodes if not node.backend), key=lambda node: node.is_static)
+    declined = _declined(nodes)
     share = f"{len(declined)} of {len(nodes)} operators"
     if declined and options.disable_tflite_runtime_fallback:
         details = "; ".join(f"{node.index} {node.op} ({node.reason})" for node in declined)
@@ -83,6 +123,7 @@ def announce(claim: Claim, model: Model) -> None:
         shares = Counter(node.backend for node in nodes if node.backend)
         backends = f" ({', '.join(f'{count} on {name}' for name, count in shares.items())})" if shares else ""
         log(options, logging.INFO, f"claimed {len(nodes) - len(declined)} of {len(nodes)} operators{backends}")
-    elif declined and _LEVELS[options.logging_severity] == logging.WARNING and _is_news(claim, model):
-        advice = "set the option logging-severity to info for the reasons"
-        log(options, logging.WARNING, f"TFLite runs {share} itself ({_kinds(declined)}); {advice}")
+    tensors = claim.subgraph.tensors.values()
+    constants = [tensor.constant.key for tensor in tensors if tensor.constant]
+    unmatched = {item for item, matches in claim.named.items() if not matches}
+    gather(_Summary(options, nodes, constants, [tensor.name for tensor in tensors], unmatched), _sum_up)

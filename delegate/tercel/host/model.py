@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import sys
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import FrameType
 
@@ -14,29 +15,56 @@ class Model:
     """What the subgraphs of one interpreter share."""
 
     owner: weakref.ref[object] | None = None  # tells the plugin when the interpreter is gone
-    has_warned: bool = False
+    main_context: int = 0  # the address of the first subgraph's TfLiteContext
+    preserves_all_tensors: bool = False
+    # Where each node is a partition, the plugin takes every tensor that is read for an output. These are the real ones.
+    main_outputs: list[int] | None = None
+    has_left_cpu_acc: bool = False  # a partition failed to compile, and the user has been told
 
 
 _models: weakref.WeakKeyDictionary[object, Model] = weakref.WeakKeyDictionary()
 
 
-def _calling_interpreter() -> object:
-    """The native object of the `Interpreter` whose method is applying the delegate, or None."""
+def _calling_method() -> FrameType | None:
+    """The frame of the method of `Interpreter` that is applying the delegate."""
     frame: FrameType | None = sys._getframe()
     while frame and frame.f_code.co_varnames[:1] != ("self",):
         frame = frame.f_back
     wrapper = getattr(frame.f_locals.get("self"), "_interpreter", None) if frame else None
-    return wrapper if hasattr(wrapper, "ModifyGraphWithDelegate") else None
+    return frame if hasattr(wrapper, "ModifyGraphWithDelegate") else None
 
 
-def calling_model(forget_address: int) -> Model:
+def calling_model(context: int, forget_address: int) -> Model:
     """`forget_address` is the plugin's function to call with `Model.owner` once the interpreter is gone."""
-    interpreter = _calling_interpreter()
+    frame = _calling_method()
+    variables = frame.f_locals if frame else {}
+    interpreter = variables["self"]._interpreter if frame else None
+    new = Model(None, context, bool(variables.get("experimental_preserve_all_tensors")))
+    if interpreter and variables.get("experimental_disable_delegate_node_fusion"):
+        new.main_outputs = [int(index) for index in interpreter.OutputIndices()]
     try:
-        model = _models.setdefault(interpreter, Model())
+        model = _models.setdefault(interpreter, new)
     except TypeError:  # there is no interpreter, or it allows no weak reference
-        return Model()
+        return new
     if model.owner is None:
         # The newest reference's callback comes first, and this one runs no Python that could give up the GIL.
         model.owner = weakref.ref(interpreter, ctypes.PYFUNCTYPE(None, ctypes.py_object)(forget_address))
     return model
+
+
+class _Gathering:
+    def __init__(self, finish: Callable[..., None]) -> None:
+        self.items: list[object] = []
+        weakref.finalize(self, finish, self.items)
+
+
+def gather(item: object, finish: Callable[..., None]) -> None:
+    """Calls `finish` once, with the items of all subgraphs, when the interpreter's method returns.
+
+    TFLite does not say which subgraph is the last, so the list is left among the method's variables to die with them.
+    """
+    frame = _calling_method()
+    variables = frame.f_locals if frame else {}
+    if "tercel subgraphs" not in variables:
+        variables["tercel subgraphs"] = _Gathering(finish)
+    variables["tercel subgraphs"].items.append(item)

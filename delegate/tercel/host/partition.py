@@ -4,34 +4,75 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import logging
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
 
 from tercel.backends.compiler import compile_graph
-from tercel.graph.ir import Graph, Node, Shape
+from tercel.backends.cpu_ref import CpuRef
+from tercel.errors import ShapeError, TooLargeError
+from tercel.graph.constant import Constant
+from tercel.graph.ir import Graph, Node, Shape, Tensor
 from tercel.host.claim import Claim
+from tercel.host.log import explain, log
 from tercel.host.report import PartitionReport
 from tercel.plan.plan import Plan
 
+# Shapes differ in the packings that they use, such as Winograd's and the direct one, but there are only a few.
+_PACKINGS_KEPT = 4
+
+
+class Compiled(NamedTuple):
+    plan: Plan | None
+    values: Sequence[bytes] = ()  # for each output; empty unless it is shape arithmetic that is needed before invoke
+    refusal: str = ""  # why there is no plan
+
+
+def _indices(tensors: Iterable[Tensor]) -> list[int]:
+    return sorted(tensor.index for tensor in tensors)
+
 
 class Partition:
+    """Its lists of tensors are those that native/plugin/partition.h describes."""
+
     def __init__(self, claim: Claim, nodes: Sequence[int], outputs: Iterable[int]) -> None:
-        self._options = claim.options
-        self._nodes = [claim.subgraph.nodes[index] for index in nodes if index not in claim.static]
-        self._tensors = {tensor for node in self._nodes for tensor in (*node.reads(), *node.outputs)}
-        produced = {tensor.index for node in self._nodes for tensor in node.outputs}
-        variable = {tensor.index for tensor in self._tensors if tensor.constant is None}
-        self.inputs = sorted(variable - produced)
+        self._claim = claim
+        subgraph = claim.subgraph
+        self._nodes = [subgraph.nodes[index] for index in nodes if index not in claim.static]
+        read = {tensor for index in nodes for tensor in subgraph.nodes[index].reads()}
+        made = {tensor for index in nodes for tensor in subgraph.nodes[index].outputs}
+        self._tensors = read | made
+        from_outside = {tensor for tensor in read - made if tensor.constant is None}
         # A static node's output may leave the partition, but only for others, which compile it as a constant.
-        self.outputs = [index for index in outputs if index in produced]
-        self._weights: dict[int, object] = {}
+        leaving = {subgraph.tensors[index] for index in outputs} - claim.unpacked
+        self.inputs = _indices(from_outside - claim.needed_values)
+        self.value_inputs = _indices(from_outside & claim.needed_values)
+        self.unread = _indices(read & claim.unpacked)
+        self.outputs = _indices(leaving | (made & claim.kept))
+        self.early_outputs = _indices(made & claim.early_values)
+        self.spent = _indices({tensor for node in self._nodes for tensor in claim.spent_after.get(node, ())} - made)
+        in_arena = subgraph.outputs | {tensor.index for tensor in leaving if tensor in claim.spent}
+        self.inner = [index for index in _indices(made) if index not in in_arena]
+
+        self._weights: dict[int, object] = {}  # the most recently used come last
+        self._most_weights = 0
         self._report = PartitionReport(tuple(nodes))
         claim.report.partitions.append(self._report)
 
-    def _build_graph(self, input_shapes: Sequence[Shape]) -> Graph:
+    def _build_graph(self, key: Sequence[Shape], backend: str) -> Graph:
         """A copy that the compiler may change."""
         tensors = {tensor.index: copy.copy(tensor) for tensor in self._tensors}
-        for index, shape in zip(self.inputs, input_shapes, strict=True):
-            tensors[index].shape = shape
+        for tensor in self._tensors - self._claim.needed_values:
+            tensors[tensor.index].follows_from_shapes = False
+        parts = iter(key)
+        for index in self.inputs:
+            tensors[index].shape = next(parts)
+        for tensor in map(tensors.__getitem__, self.value_inputs):
+            tensor.shape = next(parts)
+            value = np.frombuffer(bytes(next(parts)), tensor.dtype).reshape(tensor.shape)
+            tensor.constant = Constant.of(value, per_shape=True)
         nodes = [
             Node(
                 node.op,
@@ -40,16 +81,42 @@ class Partition:
                 dict(node.attrs),
                 node.version,
                 list(node.sources),
-                node.backend,
+                backend or node.backend,
             )
             for node in self._nodes
         ]
         return Graph(nodes, [tensors[index] for index in self.inputs], [tensors[index] for index in self.outputs])
 
-    def compile(self, input_shapes: Sequence[Shape], threads: int) -> Plan:
-        options = dataclasses.replace(self._options, number_of_threads=threads)
-        plan = compile_graph(self._build_graph(input_shapes), options)
-        # The plugin drops old plans, but a later shape may need their packed weights again.
-        self._weights.update({id(weight): weight for weight in plan.weights})
+    def _compile(self, key: Sequence[Shape], threads: int, backend: str = "") -> Compiled:
+        graph = self._build_graph(key, backend)
+        outputs = list(graph.outputs)
+        plan = compile_graph(graph, dataclasses.replace(self._claim.options, number_of_threads=threads))
+        self._hold_weights(plan)
         self._report.plan = plan
-        return plan
+        return Compiled(plan, [tensor.value.tobytes() if tensor.follows_from_shapes else b"" for tensor in outputs])
+
+    def _hold_weights(self, plan: Plan) -> None:
+        """The plugin drops old plans, but a later shape may need their packed weights again."""
+        for weight in plan.weights:
+            self._weights.pop(id(weight), None)
+            self._weights[id(weight)] = weight
+        self._most_weights = max(self._most_weights, _PACKINGS_KEPT * len(plan.weights))
+        while len(self._weights) > self._most_weights:
+            del self._weights[next(iter(self._weights))]
+
+    def compile(self, key: Sequence[Shape], threads: int) -> Compiled:
+        """`key` holds the shape of each input, and then the shape and the bytes of each value input."""
+        try:
+            return self._compile(key, threads)
+        except ShapeError as error:
+            if isinstance(error, TooLargeError) or not self._claim.may_check_shapes_late:
+                raise
+            return Compiled(None, refusal=str(error))
+        except Exception as error:
+            cause = explain(error)
+        compiled = self._compile(key, threads, CpuRef.name)
+        if not self._claim.model.has_left_cpu_acc:
+            self._claim.model.has_left_cpu_acc = True
+            which = f"the partition that begins with operator {self._report.nodes[0]}"
+            log(self._claim.options, logging.WARNING, f"{which} runs on CpuRef, slowly: compiling it failed ({cause})")
+        return compiled

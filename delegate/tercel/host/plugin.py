@@ -10,16 +10,16 @@ from typing import Any
 
 from tercel.backends.cpu_acc.kernels import instruction_sets
 from tercel.backends.registry import BACKENDS
-from tercel.errors import TercelError
+from tercel.errors import TooLargeError
 from tercel.host.claim import Claim
 from tercel.host.description import Record, decode, read_subgraph
-from tercel.host.log import announce, fall_back, printable
+from tercel.host.log import announce, explain, fall_back, printable
 from tercel.host.model import calling_model
 from tercel.host.partition import Partition
 from tercel.host.report import publish
 from tercel.options import Options, parse_options
 
-INTERFACE_VERSION = 1  # as in native/plugin/python.cc
+INTERFACE_VERSION = 2  # as in native/plugin/python.cc
 _DONE, _FAILED, _INTERRUPTED = range(3)
 
 _handles = itertools.count(1)
@@ -33,12 +33,8 @@ def _hold(value: object) -> int:
     return handle
 
 
-def _counted(numbers: Sequence[int]) -> list[int]:
-    return [len(numbers), *numbers]
-
-
-def _explain(error: BaseException) -> str:
-    return str(error) if isinstance(error, TercelError) else f"{type(error).__name__}: {error}".removesuffix(": ")
+def _counted(*lists: Sequence[int]) -> list[int]:
+    return [number for numbers in lists for number in (len(numbers), *numbers)]
 
 
 def _create(request: Record) -> list[int]:
@@ -51,18 +47,21 @@ def _create(request: Record) -> list[int]:
 
 def _claim(request: Record) -> list[int]:
     options = _objects[request["options"]]
-    model = calling_model(request["forget"])
+    model = calling_model(request["context"], request["forget"])
     try:
-        claim = Claim(read_subgraph(request), options)
+        is_main = request["context"] == model.main_context
+        if is_main and model.main_outputs is not None:
+            request["outputs"] = model.main_outputs
+        claim = Claim(read_subgraph(request), options, model, is_main)
     except Exception as error:
         # Nothing is claimed yet, so the script can still run as it would without the delegate.
-        fall_back(options, f"the model could not be examined ({_explain(error)})")
-        claim_handle, nodes = _hold(model), []
+        fall_back(options, f"the model could not be examined ({explain(error)})")
+        numbers = [_hold(model), *_counted([], [], [])]
     else:
         publish(claim.report)
-        announce(claim, model)
-        claim_handle, nodes = _hold((claim, model)), claim.nodes
-    return [claim_handle, *_counted(nodes), id(model.owner) if model.owner else 0]
+        announce(claim)
+        numbers = [_hold(claim), *_counted(claim.nodes, *claim.kept_by_tflite())]
+    return [*numbers, id(model.owner) if model.owner else 0]
 
 
 def _unreadable(request: Record) -> list[int]:
@@ -72,17 +71,24 @@ def _unreadable(request: Record) -> list[int]:
 
 
 def _partition(request: Record) -> list[int]:
-    claim, _ = _objects[request["handle"]]
-    partition = Partition(claim, request["nodes"], request["outputs"])
-    return [_hold(partition), *_counted(partition.inputs), *_counted(partition.outputs)]
+    part = Partition(_objects[request["handle"]], request["nodes"], request["outputs"])
+    lists = part.inputs, part.value_inputs, part.unread, part.outputs, part.early_outputs, part.spent, part.inner
+    return [_hold(part), *_counted(*lists)]
+
+
+def _message(text: str) -> bytes:
+    # TFLite cuts long messages short, so only ASCII is sure to be valid text at the other end.
+    return printable(text).encode("ascii", "backslashreplace")
 
 
 def _compile(request: Record) -> list[int]:
-    plan = _objects[request["handle"]].compile([tuple(shape) for shape in request["shapes"]], request["threads"])
-    shapes = [number for shape in plan.output_shapes for number in _counted(shape)]
-    if max(shapes) >= 2**31:
-        raise TercelError(f"an output is too large for TFLite: the shapes are {plan.output_shapes}")
-    return [_hold(plan), plan.words.ctypes.data, plan.words.size, *shapes]
+    plan, values, refusal = _objects[request["handle"]].compile(list(map(tuple, request["key"])), request["threads"])
+    if plan is None:
+        return [_hold(None), *_counted(_message(refusal))]
+    outputs = _counted(*itertools.chain.from_iterable(zip(plan.output_shapes, values, strict=True)))
+    if max(outputs) >= 2**31:
+        raise TooLargeError(f"an output is too large for TFLite: the shapes are {plan.output_shapes}")
+    return [_hold(plan), *_counted(b""), plan.words.ctypes.data, plan.words.size, *outputs]
 
 
 def _callback(request: Record) -> list[int]:
@@ -112,6 +118,5 @@ def dispatch(request: bytes) -> bytes:
         numbers = _HANDLERS[record["request"]](record)
         return struct.pack(f"{1 + len(numbers)}q", _DONE, *numbers)
     except BaseException as error:
-        # TFLite cuts long messages short, so only ASCII is sure to be valid text at the other end.
-        message = printable(_explain(error)).encode("ascii", "backslashreplace")
+        message = _message(explain(error))
         return struct.pack("q", _INTERRUPTED if isinstance(error, KeyboardInterrupt) else _FAILED) + message

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from tercel.errors import ShapeError
+from tercel.errors import ShapeError, TooLargeError
 from tercel.graph.constant import Array, Constant, digest
 from tercel.graph.ir import Node
 from tercel.graph.ops import OPERATORS
@@ -14,7 +14,7 @@ from tercel.passes.editor import Editor
 
 Evaluator = Callable[[Node, list[Array | None]], list[Array]]
 # TFLite counts elements in 32 bits.
-_MAX_ELEMENTS = 2**31 - 1
+MAX_ELEMENTS = 2**31 - 1
 # Shapes, axes and paddings are below this, and shape rules read them many times.
 _SMALL_ELEMENTS = 1024
 
@@ -23,10 +23,10 @@ def _infer(node: Node) -> None:
     try:
         for tensor, shape in zip(node.outputs, OPERATORS[node.op].infer(node), strict=True):
             tensor.shape = shape
-            if tensor.size > _MAX_ELEMENTS:
-                raise ShapeError(f"its output, of shape {list(shape)}, is too large for 32-bit indices")
+            if tensor.size > MAX_ELEMENTS:
+                raise TooLargeError(f"its output, of shape {list(shape)}, is too large for 32-bit indices")
     except ShapeError as error:
-        raise ShapeError(f"operator {node.sources[0]} ({node.op}): {error}") from None
+        raise type(error)(f"operator {node.sources[0]} ({node.op}): {error}") from None
 
 
 def _fold(editor: Editor, node: Node, evaluate: Evaluator) -> None:

@@ -1,0 +1,60 @@
+"""Refuses shapes that are too large before anything of their size is made."""
+
+from __future__ import annotations
+
+import functools
+import math
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from tercel.errors import TooLargeError
+from tercel.graph.ir import Node, Tensor
+from tercel.passes.shapes import MAX_ELEMENTS
+
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+# Python builds the tables that have an entry for each row, column or matrix. The largest take this on the way.
+_TABLE_ENTRY_BYTES = 512
+_MAX_TABLE_ENTRIES = 1 << 20  # some seconds' work
+_RESAMPLING = ("BATCH_TO_SPACE_ND", "MIRROR_PAD", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
+
+
+def _words(path: str) -> list[str]:
+    try:
+        return Path(path).read_text().split()
+    except OSError:
+        return []
+
+
+@functools.cache
+def memory_bytes() -> int:
+    """The most that this process could ever hold. The system would map more, and kill it on use."""
+    words = _words("/proc/meminfo")
+    swap_bytes = int(words[words.index("SwapTotal:") + 1]) << 10 if "SwapTotal:" in words else 0
+    limits = [int(word) for path in _CONTAINER_LIMITS for word in _words(path) if word.isdecimal()]
+    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *limits]) + swap_bytes
+
+
+def check_memory(size_bytes: int, who: str) -> None:
+    if size_bytes > memory_bytes():
+        sizes = f"{size_bytes / 2**30:.1f} GiB, and this machine has {memory_bytes() / 2**30:.1f}"
+        raise TooLargeError(f"not enough memory for these shapes: {who} needs {sizes}")
+
+
+def check_inputs(tensors: Iterable[Tensor]) -> None:
+    for tensor in tensors:
+        if tensor.size > MAX_ELEMENTS:
+            raise TooLargeError(f"an input, of shape {list(tensor.shape)}, is too large for 32-bit indices")
+
+
+def check_node(node: Node, builds_tables: bool) -> None:
+    """Raises NotImplementedError if there is room for the node, but its tables would take too long to build."""
+    entries = 0
+    if node.op in _RESAMPLING:
+        entries = max(node.output.shape, default=0)
+    elif node.op == "BATCH_MATMUL":
+        entries = math.prod(node.output.shape[:-2])
+    size_bytes = sum(tensor.size_bytes for tensor in {*node.reads(), *node.outputs}) + entries * _TABLE_ENTRY_BYTES
+    check_memory(size_bytes, f"operator {min(node.sources, default=0)}")
+    if builds_tables and entries > _MAX_TABLE_ENTRIES:
+        raise NotImplementedError(f"{node.op} would need a table of {entries} entries")
