@@ -21,8 +21,8 @@ TERCEL_ARGS(CopyArgs, {
 
 // A tensor has fewer than 2^31 elements, so it has at most 30 axes that are longer than 1.
 constexpr int kMaxAxes = 36;
-// From here on the C library's copy is faster: it aligns its stores.
-constexpr Int kLongRunBytes = 2048;
+// From here on the C library's copy is faster: by a tenth on 512-byte runs that miss the cache.
+constexpr Int kLongRunBytes = 512;
 
 struct Loop {
   Int size, in_stride, out_stride;

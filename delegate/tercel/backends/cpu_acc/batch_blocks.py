@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 from tercel.backends.cpu_acc.strided import Stride, add_copy, add_fill, dense_strides
 from tercel.backends.cpu_acc.workload import Workload
-from tercel.graph.ir import Tensor
+from tercel.graph.ir import Shape, Tensor
 from tercel.graph.ops.blocks import blocks_of
 from tercel.graph.ops.layout import padding_value
+from tercel.graph.ops.shapes import Margins
 
 
 class _Box(NamedTuple):
@@ -35,9 +36,8 @@ def _even_pieces(places: range, block: int) -> Iterator[tuple[int, int, int]]:
         at += count * phases
 
 
-def _boxes(work: Workload, image: Tensor, batched: Tensor, region: Sequence[range]) -> Iterator[_Box]:
+def _boxes(blocks: Shape, margins: Margins, image: Tensor, batched: Tensor, region: Sequence[range]) -> Iterator[_Box]:
     """Covers a region of the padded image, channels aside."""
-    blocks, margins = blocks_of(work.node)
     image_strides, batched_strides = dense_strides(image.shape), dense_strides(batched.shape)
     for pieces in itertools.product(*map(_even_pieces, region, blocks)):
         image_start = batched_start = 0
@@ -53,10 +53,10 @@ def _boxes(work: Workload, image: Tensor, batched: Tensor, region: Sequence[rang
 
 def _add_image_copies(work: Workload, image: Tensor, batched: Tensor) -> list[range]:
     """Copies the input to the output, and returns where the image lies in the padded one."""
-    _, margins = blocks_of(work.node)
+    blocks, margins = blocks_of(work.node)
     inside = [range(before, before + length) for (before, _), length in zip(margins, image.shape[1:-1], strict=True)]
     item_bytes, channels = image.item_bytes, Stride(image.channels, 1, 1)
-    for box in _boxes(work, image, batched, inside):
+    for box in _boxes(blocks, margins, image, batched, inside):
         in_image = work.plan.ref(image).shifted(box.image_start * item_bytes)
         in_batched = work.plan.ref(batched).shifted(box.batched_start * item_bytes)
         if image is work.node.input():
@@ -70,14 +70,15 @@ def _add_image_copies(work: Workload, image: Tensor, batched: Tensor) -> list[ra
 
 def _lower_space_to_batch(work: Workload) -> None:
     image, batched = work.node.input(), work.node.output
-    inside = _add_image_copies(work, image, batched)
-    whole = [range(length * block) for length, block in zip(batched.shape[1:-1], blocks_of(work.node)[0], strict=True)]
+    blocks, margins = blocks_of(work.node)
+    inside, zero = _add_image_copies(work, image, batched), padding_value(batched)
+    whole = [range(length * block) for length, block in zip(batched.shape[1:-1], blocks, strict=True)]
     for axis, places in enumerate(inside):
         for margin in (range(places.start), range(places.stop, whole[axis].stop)):
-            for box in _boxes(work, image, batched, [*whole[:axis], margin, *whole[axis + 1 :]]):
+            for box in _boxes(blocks, margins, image, batched, [*whole[:axis], margin, *whole[axis + 1 :]]):
                 target = work.plan.ref(batched).shifted(box.batched_start * batched.item_bytes)
-                outer = [each._replace(source=0) for each in sorted(box.axes, key=lambda each: -each.target)]
-                add_fill(work, target, outer, batched.channels, padding_value(batched))
+                outer = [Stride(each.size, 0, each.target) for each in sorted(box.axes, key=lambda each: -each.target)]
+                add_fill(work, target, outer, batched.channels, zero)
 
 
 def _lower_batch_to_space(work: Workload) -> None:

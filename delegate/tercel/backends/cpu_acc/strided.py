@@ -28,25 +28,27 @@ class Stride(NamedTuple):
     indices: Array | None = None  # the source index for each target index, if they are not the same
 
 
+_ONE_ITEM = Stride(1, 1, 1)
+
+
 def dense_strides(shape: Shape) -> list[int]:
     return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+def _is_run(axis: Stride) -> bool:
+    return axis.source == axis.target == 1 and axis.indices is None
 
 
 def _merged(axes: Sequence[Stride]) -> list[Stride]:
     merged: list[Stride] = []
     for axis in axes:
-        if axis.size == 1 and axis.indices is None:
-            continue
-        outer = merged[-1] if merged else None
-        if (
-            outer
-            and outer.indices is None
-            and axis.indices is None
-            and (outer.source, outer.target) == (axis.size * axis.source, axis.size * axis.target)
-        ):
-            merged[-1] = Stride(outer.size * axis.size, axis.source, axis.target)
-        else:
-            merged.append(axis)
+        size, source, target, indices = axis
+        if indices is None:
+            if size == 1:
+                continue
+            if merged and merged[-1].indices is None and merged[-1][1:3] == (size * source, size * target):
+                axis = Stride(merged.pop().size * size, source, target)
+        merged.append(axis)
     return merged
 
 
@@ -69,19 +71,19 @@ def _share(loops: list[Stride], tasks: int) -> tuple[int, int]:
 
 
 def _axis_row(work: Workload, axis: Stride, item_bytes: int) -> dict[str, Word]:
-    indices = NULL if axis.indices is None else work.plan.array(axis.indices.astype(np.int32))
-    strides = {"in_stride": axis.source * item_bytes, "out_stride": axis.target * item_bytes}
-    return {"size": axis.size, **strides, "indices": indices}
+    size, source, target, indices = axis
+    table = NULL if indices is None else work.plan.array(indices.astype(np.int32))
+    return {"size": size, "in_stride": source * item_bytes, "out_stride": target * item_bytes, "indices": table}
 
 
 def add_copy(
     work: Workload, source: Ref, target: Ref, axes: Sequence[Stride], item_bytes: int, remark: str = ""
 ) -> None:
-    total = math.prod(axis.size for axis in axes)
+    total = math.prod([axis.size for axis in axes])
     if total == 0:
         return
     loops = _merged(axes)
-    run = loops.pop() if loops and is_dense(loops[-1:]) else Stride(1, 1, 1)
+    run = loops.pop() if loops and _is_run(loops[-1]) else _ONE_ITEM
     run_bytes = run.size * item_bytes
     if run_bytes in _SHUFFLED_BYTES:
         _arrange_transposition(loops, run.size)
@@ -102,7 +104,7 @@ def add_copy(
 
 def is_dense(axes: Sequence[Stride]) -> bool:
     """Whether the copy is of one run."""
-    return all(axis.source == axis.target == 1 and axis.indices is None for axis in _merged(axes))
+    return all(map(_is_run, _merged(axes)))
 
 
 def add_fill(work: Workload, target: Ref, outer: Sequence[Stride], length: int, value: np.generic | Tensor) -> None:

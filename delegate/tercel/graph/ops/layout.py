@@ -41,8 +41,8 @@ def mirrored_indices(node: Node, length: int, positions: range) -> Array:
     """The input index that a MIRROR_PAD reads for each position, which may lie before or after the axis."""
     edge = int(node.attrs["mode"] == "SYMMETRIC")
     at = np.arange(positions.start, positions.stop)
-    mirrored = np.where(at < 0, -at - edge, np.minimum(at, 2 * length - 2 + edge - at))
-    return np.clip(mirrored, 0, length - 1)  # TFLite accepts a padding that is longer than the axis
+    mirrored = np.minimum(np.maximum(at, -edge - at), np.maximum(2 * length - 2 + edge - at, 0))
+    return np.minimum(mirrored, length - 1)  # TFLite accepts a padding that is longer than the axis
 
 
 def _is_shape_vector(tensor: Tensor) -> bool:
