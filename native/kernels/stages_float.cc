@@ -1,7 +1,7 @@
 // The elementwise functions of floats. One whose name ends in _reversed takes the operand as its first
 // argument.
 #include "kernels/stage.h"
-#include "simd/functions.h"
+#include "simd/elementary.h"
 
 namespace tercel::TERCEL_ISA {
 namespace {
@@ -27,6 +27,14 @@ TERCEL_INLINE F32 HardSwish(F32 x) { return x * Clamp(x + 3.0f, F32{}, Splat(6.0
 TERCEL_INLINE F32 Logistic(F32 x) { return TimesSigmoid(Splat(1.0f), x); }
 TERCEL_INLINE F32 Silu(F32 x) { return TimesSigmoid(x, x); }
 TERCEL_INLINE F32 Rsqrt(F32 x) { return 1.0f / Sqrt(x); }
+TERCEL_INLINE F32 Negate(F32 x) { return -x; }
+TERCEL_INLINE F32 Sign(F32 x) { return Abs(x) > 0 ? WithSignOf(Splat(1.0f), x) : x; }
+
+// Powers with a common exponent. Unlike a square root, a power ignores the sign of zero and of infinity.
+TERCEL_INLINE F32 Cube(F32 x) { return x * x * x; }
+TERCEL_INLINE F32 Reciprocal(F32 x) { return 1.0f / x; }
+TERCEL_INLINE F32 HalfPower(F32 x) { return Sqrt(x == -kInfinity ? -x : x + 0.0f); }
+TERCEL_INLINE F32 MinusHalfPower(F32 x) { return 1.0f / HalfPower(x); }
 
 // TFLite's give their second argument if either is NaN.
 TERCEL_INLINE F32 Maximum(F32 a, F32 b) { return Max(b, a); }
@@ -43,6 +51,23 @@ constexpr Kernel kKernels[] = {
     {"sqrt_float32", Unary<Sqrt>, kStageLayout},
     {"tanh_float32", Unary<Tanh>, kStageLayout},
     {"hard_swish_float32", Unary<HardSwish>, kStageLayout},
+    {"abs_float32", Unary<Abs>, kStageLayout},
+    {"neg_float32", Unary<Negate>, kStageLayout},
+    {"sign_float32", Unary<Sign>, kStageLayout},
+    {"floor_float32", Unary<Floor>, kStageLayout},
+    {"ceil_float32", Unary<Ceil>, kStageLayout},
+    {"round_float32", Unary<RoundToEven>, kStageLayout},
+    {"exp_float32", Unary<Exp>, kStageLayout},
+    {"elu_float32", Unary<Elu>, kStageLayout},
+    {"log_float32", Unary<Log>, kStageLayout},
+    {"sin_float32", Unary<Sine<false>>, kStageLayout},
+    {"cos_float32", Unary<Sine<true>>, kStageLayout},
+    {"cube_float32", Unary<Cube>, kStageLayout},
+    {"reciprocal_float32", Unary<Reciprocal>, kStageLayout},
+    {"half_power_float32", Unary<HalfPower>, kStageLayout},
+    {"minus_half_power_float32", Unary<MinusHalfPower>, kStageLayout},
+    {"pow_float32", Binary<Pow>, kStageLayout},
+    {"pow_reversed_float32", Binary<Pow, true>, kStageLayout},
     {"div_float32", Binary<Div>, kStageLayout},
     {"div_reversed_float32", Binary<Div, true>, kStageLayout},
     {"add_float32", Binary<Add>, kStageLayout},

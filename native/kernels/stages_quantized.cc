@@ -96,6 +96,24 @@ void ThroughFloat(const void* block, const Task& task) {
   });
 }
 
+// Numbers, as int32: what each byte of the first argument and then of the second is compared by, and the
+// results for less, equal and greater.
+template <bool kReversed>
+void CompareByKeys(const void* block, const Task& task) {
+  const auto* numbers = task.At<const int32_t>(BlockOf(block).stage->numbers);
+  const int32_t *keys = numbers + 256 * kReversed, *other_keys = numbers + 256 * !kReversed;
+  const uint8_t below = numbers[kReversed ? 514 : 512], above = numbers[kReversed ? 512 : 514];
+  const uint8_t equal = numbers[513];
+  const Int step = BlockOf(block).stage->operand_column_stride;
+  ForEachRowWithOperand<uint8_t, uint8_t>(
+      BlockOf(block), task, [=](const uint8_t* in, const uint8_t* other, uint8_t* out, Int count) {
+        for (Int i = 0; i < count; ++i) {
+          const int32_t a = keys[in[i]], b = other_keys[other[i * step]];
+          out[i] = ((a < b) & below) | ((a == b) & equal) | ((a > b) & above);
+        }
+      });
+}
+
 constexpr Kernel kKernels[] = {
     {"look_up_int8", LookUpStage, kStageLayout},
     {"flip_sign_int8", FlipSign, kStageLayout},
@@ -104,6 +122,8 @@ constexpr Kernel kKernels[] = {
     {"dequantize_int8", Dequantize, kStageLayout},
     {"center_int8", Center, kStageLayout},
     {"requantize_int32", RequantizeSums, kStageLayout},
+    {"compare_int8", CompareByKeys<false>, kStageLayout},
+    {"compare_reversed_int8", CompareByKeys<true>, kStageLayout},
     {"fixed_point_add_int8", FixedPointAdd<false>, kStageLayout},
     {"fixed_point_add_reversed_int8", FixedPointAdd<true>, kStageLayout},
     {"scaled_add_int8", ThroughFloat<Add, false>, kStageLayout},

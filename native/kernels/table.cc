@@ -4,17 +4,30 @@
 namespace tercel::TERCEL_ISA {
 
 extern const KernelList kBilinearKernels, kCopyKernels, kDepthwiseKernels, kFloatLstmKernels, kGatherKernels,
-    kGemmKernels, kIntegerLstmKernels, kMapKernels, kPoolingKernels, kQuantizeRowsKernels, kReduceKernels,
-    kSoftmaxKernels, kWinogradKernels;
+    kGemmKernels, kIntegerLstmKernels, kMapKernels, kNormalizationKernels, kPoolingKernels,
+    kQuantizeRowsKernels, kReduceKernels, kSearchKernels, kSoftmaxKernels, kWinogradKernels;
 
 // The stages come first, in the order in which StageFunction counts them.
 extern const KernelList* const kKernelLists[] = {
-    &kFloatStages,         &kQuantizedStages, &kScalarStages,
-    &kBilinearKernels,     &kCopyKernels,     &kDepthwiseKernels,
-    &kFloatLstmKernels,    &kGatherKernels,   &kGemmKernels,
-    &kIntegerLstmKernels,  &kMapKernels,      &kPoolingKernels,
-    &kQuantizeRowsKernels, &kReduceKernels,   &kSoftmaxKernels,
-    &kWinogradKernels,     nullptr,
+    &kFloatStages,
+    &kQuantizedStages,
+    &kScalarStages,
+    &kBilinearKernels,
+    &kCopyKernels,
+    &kDepthwiseKernels,
+    &kFloatLstmKernels,
+    &kGatherKernels,
+    &kGemmKernels,
+    &kIntegerLstmKernels,
+    &kMapKernels,
+    &kNormalizationKernels,
+    &kPoolingKernels,
+    &kQuantizeRowsKernels,
+    &kReduceKernels,
+    &kSearchKernels,
+    &kSoftmaxKernels,
+    &kWinogradKernels,
+    nullptr,
 };
 extern const int kVectorLanes = kLanes;
 

@@ -1,4 +1,4 @@
-"""Arithmetic on int32, and conversions between types."""
+"""Arithmetic on integers, and conversions between types."""
 
 import numpy as np
 import pytest
@@ -34,7 +34,7 @@ def test_int32_fused_activations(backend, op):
         check(model, backend, [odd_numbers((70,), 20), odd_numbers((70,), 4, seed=1)])
 
 
-@pytest.mark.parametrize("op", ["DIV", "FLOOR_DIV"])
+@pytest.mark.parametrize("op", ["DIV", "FLOOR_DIV", "FLOOR_MOD"])
 def test_integer_division_by_zero_is_an_error(backend, op):
     with pytest.raises(RuntimeError, match="by zero"):
         run_claimed(single_operator(op, (2,), (2,), input_dtype="int32"), backend, [np.int32([1, 2]), np.int32([1, 0])])
@@ -61,3 +61,37 @@ def test_cast(backend, source):
 def test_cast_saturates(backend, target):
     values = np.float32([np.nan, np.inf, -np.inf, 300, -1, -0.5, -200, 2**31, -3e9, 2**63, -1e20] * 3)
     check(single_operator("CAST", values.shape, dtype=target), backend, [values])
+
+
+@pytest.mark.parametrize("op", ["ADD", "SUB", "MUL", "MAXIMUM", "MINIMUM", "FLOOR_MOD"])
+def test_int64(backend, op):
+    for left, right in [((), ()), ((70,), (70,)), ((3, 1, 19), (5, 1)), ((40, 1), (40, 3)), ((40, 3), (3,))]:
+        inputs = [np.asarray(noise(left, dtype="int64") >> 8), odd_numbers(right, 50).astype(np.int64)]
+        check(single_operator(op, left, right, input_dtype="int64"), backend, inputs)
+
+
+def test_int64_keeps_all_its_bits(backend):
+    a, b = noise((70,), dtype="int64") >> 2, odd_numbers((70,), 50).astype(np.int64)
+    check(single_operator("ADD", (70,), b, input_dtype="int64", fused_activation_function="RELU"), backend, [a])
+    (quotients,) = run_claimed(single_operator("FLOOR_DIV", (70,), b, input_dtype="int64"), backend, [a])
+    np.testing.assert_array_equal(quotients, a // b)  # TFLite has no such kernel
+
+
+@pytest.mark.parametrize(("op", "dtype"), [("ABS", "int32"), ("SIGN", "int32"), ("NEG", "int32"), ("NEG", "int64")])
+def test_unary(backend, op, dtype):
+    values = noise((70,), dtype=dtype)
+    values[0] = 0
+    check(single_operator(op, (70,), input_dtype=dtype), backend, [values])
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int32"])
+def test_floor_mod(backend, dtype):
+    inputs = [noise((9, 1), dtype=dtype), odd_numbers((70,), 50).astype(dtype)]
+    check(single_operator("FLOOR_MOD", (9, 1), (70,), input_dtype=dtype), backend, inputs)
+
+
+def test_powers(backend):
+    model, bases = single_operator("POW", (9, 1), (12,), input_dtype="int32"), np.int32(range(-4, 5))[:, None]
+    check(model, backend, [bases, np.int32(range(12))])
+    with pytest.raises(RuntimeError, match="negative power"):
+        run_claimed(model, backend, [bases, np.int32(range(-1, 11))])

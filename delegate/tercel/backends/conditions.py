@@ -35,11 +35,12 @@ SOME_WEIGHTS = Condition(
     "weights that are not empty", lambda node: not node.input(1).constant or node.input(1).size > 0
 )
 CONSTANT_WEIGHTS = constant_inputs("constant weights and bias", 1, 2)
+_NAMED_OUTPUT_TYPE = Condition(
+    "an output of the type that output_type names", lambda node: node.attrs["output_type"].lower() == node.output.dtype
+)
 _PARTICULAR = {
-    "ARG_MAX": Condition(
-        "an output of the type that output_type names",
-        lambda node: node.attrs["output_type"].lower() == node.output.dtype,
-    ),
+    **dict.fromkeys(("ARG_MAX", "ARG_MIN"), _NAMED_OUTPUT_TYPE),
+    "LOCAL_RESPONSE_NORMALIZATION": Condition("a radius that is not negative", lambda node: node.attrs["radius"] >= 0),
     "MIRROR_PAD": attribute_in("the mode REFLECT or SYMMETRIC", "mode", "REFLECT", "SYMMETRIC"),
     "PACK": Condition("as many inputs as values_count", lambda node: node.attrs["values_count"] == len(node.inputs)),
     "RESIZE_BILINEAR": Condition(
@@ -65,7 +66,7 @@ def common_conditions(op: str) -> tuple[Condition, ...]:
     if operator.shape_inputs:
         conditions.append(_known_shape_inputs(operator.shape_inputs))
     if FUSED_ACTIVATION.name in attributes:
-        conditions.append(NO_ACTIVATION if op == "CONCATENATION" else CLAMPING_ACTIVATION)
+        conditions.append(NO_ACTIVATION if op in ("CONCATENATION", "L2_NORMALIZATION") else CLAMPING_ACTIVATION)
     if "padding" in attributes:
         conditions.append(KNOWN_PADDING)
     if "weights_format" in attributes:

@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tercel.backends.fixed_point import Multiplier
 from tercel.graph.constant import Array
 from tercel.graph.ir import Node, Quantization, Tensor
+from tercel.graph.ops.reductions import reduced_count
 
 STORED_RANGES = {"int8": (-128, 127), "uint8": (0, 255)}
 WEIGHTED_OPS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
@@ -108,6 +110,25 @@ def fixed_point_sum(node: Node) -> FixedPointSum | None:
     first, second = (round(math.ldexp(ratio, shift)) for ratio in ratios)
     offset = first * node.input(0).affine.zero_point + second * node.input(1).affine.zero_point
     return FixedPointSum((first, second), shift, (1 << (shift - 1)) - offset)
+
+
+def sum_factor(node: Node) -> np.float32:
+    """What turns the sum of the input steps of a MEAN or SUM into output steps."""
+    return scale_ratio(node.input(), node.output) / np.float32(reduced_count(node) if node.op == "MEAN" else 1)
+
+
+def product_rescaling(node: Node) -> tuple[int, int]:
+    """The multiplier of 15 bits and the right shift that TFLite's int8 REDUCE_PROD applies once for each factor."""
+    fraction, exponent = math.frexp(node.input().affine.scale / node.output.affine.scale ** (1 / reduced_count(node)))
+    multiplier = math.floor(fraction * 2**31 + 0.5)
+    if multiplier == 2**31:
+        multiplier, exponent = 2**30, exponent + 1
+    return (min((multiplier + 2**15) >> 16, 2**15 - 1), 15 - exponent) if exponent >= -31 else (0, 15)
+
+
+def comparison_keys(stored: Array, tensor: Tensor) -> Array:
+    """What TFLite compares in place of 8-bit values: their real values, rounded to 256ths."""
+    return Multiplier.of(tensor.affine.scale).times((stored.astype(np.int64) - tensor.affine.zero_point) << 8)
 
 
 def is_dynamic_range(node: Node) -> bool:

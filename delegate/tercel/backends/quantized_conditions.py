@@ -11,9 +11,11 @@ from tercel.backends.quantization import STORED_RANGES, WEIGHTED_OPS, covers, fi
 from tercel.backends.support import Condition
 from tercel.graph.ir import Node, Tensor
 from tercel.graph.ops.activations import FIXED_OUTPUTS
+from tercel.graph.ops.elementwise import COMPARISONS
 
 # These work on stored values, so TFLite gives right answers only where input and output mean the same by them.
 _SELECTING = (
+    *("REDUCE_MAX", "REDUCE_MIN", "SELECT", "SELECT_V2"),
     *("CONCATENATION", "GATHER_ND", "MAXIMUM", "MINIMUM", "PACK", "PAD", "RESHAPE"),
     *("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "TRANSPOSE", "UNPACK"),
     *("BATCH_TO_SPACE_ND", "BROADCAST_TO", "DEPTH_TO_SPACE", "EMBEDDING_LOOKUP", "EXPAND_DIMS", "FILL", "GATHER"),
@@ -21,7 +23,7 @@ _SELECTING = (
     *("SQUEEZE", "STRIDED_SLICE", "TILE"),
 )
 _POOLINGS = ("AVERAGE_POOL_2D", "MAX_POOL_2D")
-_IGNORING_QUANTIZATION = ("ARG_MAX", "CAST", "FLOOR_DIV")
+_IGNORING_QUANTIZATION = ("ARG_MAX", "ARG_MIN", "CAST", "FLOOR_DIV", "FLOOR_MOD")
 
 # Within these, float32 holds the real values and the reciprocal, and what underflows in a product is negligible.
 _LEAST_SCALE, _LARGEST_SCALE = 1e-27, 1e27
@@ -184,6 +186,12 @@ _MODERATE_SUM = _quantized(
 _PARTICULAR = {
     "ADD": _MODERATE_SUM,
     "SUB": _MODERATE_SUM,
+    # Beyond these, TFLite's fixed-point numbers are shifted by a negative count.
+    **dict.fromkeys(COMPARISONS, _on_activations("input scales under 1", lambda tensor: tensor.affine.scale < 1)),
+    "REDUCE_PROD": _quantized(
+        "an input scale under 128, and under 128 times the output's",
+        lambda node: node.input().affine.scale < 128 * min(node.output.affine.scale, 1),
+    ),
     "SOFTMAX": _quantized("a positive, finite beta", lambda node: 0 < node.attrs["beta"] < math.inf),
     # Past these two limits TFLite's short intermediates take it more than a step from the true value.
     "HARD_SWISH": _quantized(

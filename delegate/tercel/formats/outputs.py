@@ -6,6 +6,7 @@ from tercel.errors import ShapeError, TercelError
 from tercel.graph.ir import Node, Quantization, Shape, Tensor
 from tercel.graph.ops import OPERATORS
 from tercel.graph.ops.activations import FIXED_OUTPUTS
+from tercel.graph.ops.elementwise import COMPARISONS
 
 # The input whose type the output has, where it is not the first.
 _DATA_INPUT = {
@@ -17,9 +18,8 @@ _DATA_INPUT = {
     "SELECT_V2": 1,
     "FILL": 1,
 }
-_COMPARISONS = ("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL")
 _FIXED_TYPES = {
-    **dict.fromkeys(_COMPARISONS, "bool"),
+    **dict.fromkeys(COMPARISONS, "bool"),
     **dict.fromkeys(("ARG_MAX", "ARG_MIN", "SHAPE", "RANK"), "int32"),
     "DEQUANTIZE": "float32",
     "QUANTIZE": "int8",

@@ -7,24 +7,40 @@ from __future__ import annotations
 
 import numpy as np
 
+from tercel.graph.constant import Array
 from tercel.graph.epilogue import Stage
 from tercel.graph.ir import Node, Tensor
-from tercel.graph.ops.activations import CLAMPS, activation_bounds
+from tercel.graph.ops.activations import activation_bounds
+from tercel.graph.ops.elementwise import COMPARISONS, condition_shape
 from tercel.graph.ops.recurrent import LSTM_OPS
 from tercel.passes.editor import Editor
 
-UNARY = ("HARD_SWISH", "LOGISTIC", "RSQRT", "SQRT", "SQUARE", "TANH")
-BINARY = ("ADD", "SUB", "MUL", "DIV", "FLOOR_DIV", "SQUARED_DIFFERENCE", "MAXIMUM", "MINIMUM", "PRELU")
-ELEMENTWISE = (*UNARY, *BINARY, *CLAMPS, "GELU", "LEAKY_RELU")
-_COMMUTATIVE = ("add", "mul", "squared_difference")
+UNARY = (
+    *("ABS", "CEIL", "COS", "ELU", "EXP", "FLOOR", "HARD_SWISH", "LOG", "LOGICAL_NOT", "LOGISTIC"),
+    *("NEG", "ROUND", "RSQRT", "SIGN", "SIN", "SQRT", "SQUARE", "TANH"),
+)
+BINARY = (
+    *("ADD", "SUB", "MUL", "DIV", "FLOOR_DIV", "FLOOR_MOD", "POW", "SQUARED_DIFFERENCE", "MAXIMUM", "MINIMUM"),
+    *("PRELU", "LOGICAL_AND", "LOGICAL_OR", *COMPARISONS),
+)
+_CLAMPING = ("RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1")
+ELEMENTWISE = (*UNARY, *BINARY, *_CLAMPING, "GELU", "LEAKY_RELU")
+_POWERS = {2: "square", 3: "cube", -1: "reciprocal", 0.5: "half_power", -0.5: "minus_half_power"}
+_COMMUTATIVE = ("add", "mul", "squared_difference", "equal", "not_equal", "logical_and", "logical_or", "xor")
+_MIRRORED = {"less": "greater", "greater": "less", "less_equal": "greater_equal", "greater_equal": "less_equal"}
 _REVERSED = "_reversed"
 
 
 def reversed_kind(kind: str) -> str:
     """The stage that gives the same result with its two arguments swapped."""
-    if kind in _COMMUTATIVE:
-        return kind
+    if kind in _COMMUTATIVE or kind in _MIRRORED:
+        return _MIRRORED.get(kind, kind)
     return kind.removesuffix(_REVERSED) if kind.endswith(_REVERSED) else kind + _REVERSED
+
+
+def can_swap(node: Node) -> bool:
+    """Whether the MAP's first stage has two arguments of one type."""
+    return node.epilogue[0].operand is not None and node.epilogue[0].kind != "mask"
 
 
 def swapped(node: Node) -> Node:
@@ -53,17 +69,23 @@ def is_matrix_map(node: Node) -> bool:
 
 
 def _clamp(activation: str, dtype: str) -> Stage:
-    low, high = activation_bounds(activation)
-    return Stage("clamp", None, (low, high) if dtype == "float32" else (low, min(high, 2**31 - 1)), dtype)
+    return Stage("clamp", None, activation_bounds(activation), dtype)
+
+
+def _common_power(exponent: Tensor) -> str | None:
+    is_fixed = exponent.dtype == "float32" and exponent.constant and exponent.size == 1
+    return _POWERS.get(exponent.value.item()) if is_fixed else None
 
 
 def _first_stage(node: Node) -> Stage | None:
     dtype = node.input().dtype
     if node.op in UNARY:
         return Stage(node.op.lower(), dtype=dtype)
+    if node.op == "POW" and (kind := _common_power(node.input(1))):
+        return Stage(kind)
     if node.op in BINARY:
         return Stage(node.op.lower(), node.input(1), dtype=dtype)
-    if node.op in CLAMPS:
+    if node.op in _CLAMPING:
         return _clamp(node.op, dtype)
     if node.op == "CAST":
         return Stage(f"cast_to_{node.output.dtype}", dtype=dtype)
@@ -81,6 +103,25 @@ def as_map(node: Node, *stages: Stage) -> Node:
     return swapped(mapped) if operand and operand.size == node.output.size != node.input().size else mapped
 
 
+def _mask(condition: Tensor, keeps_if: bool, fill: Array) -> Stage:
+    table = np.array(not keeps_if, f"i{fill.itemsize}").tobytes() + fill.tobytes()
+    return Stage("mask", condition, dtype=fill.dtype.name, table=table)
+
+
+def _selection(node: Node) -> list[Node]:
+    """A stage has one operand. So unless one side is a fixed value, this is `other ^ mask(chosen ^ other)`."""
+    condition, chosen, other = node.reads()
+    before = []
+    if condition.size > 1 and condition_shape(node) != condition.shape:
+        before.append(Node("RESHAPE", [condition], [condition.like(condition_shape(node))]))
+        condition = before[0].output
+    for kept, fixed, keeps_if in ((chosen, other, True), (other, chosen, False)):
+        if fixed.constant and fixed.size == 1:
+            return [*before, Node("MAP", [kept], node.outputs, epilogue=[_mask(condition, keeps_if, fixed.value)])]
+    flip, mask = Stage("xor", other, dtype=other.dtype), _mask(condition, True, np.zeros((), other.dtype))
+    return [*before, as_map(node.changed(inputs=[chosen]), flip, mask, flip)]
+
+
 def express_as_stages(editor: Editor) -> None:
     """Fused activations become stages too."""
     for node in editor.nodes():
@@ -90,6 +131,10 @@ def express_as_stages(editor: Editor) -> None:
         clamp = [] if activation == "NONE" else [_clamp(activation, node.output.dtype)]
         if stage := _first_stage(node):
             editor.replace([node], [as_map(node, stage, *clamp)])
+        elif node.op == "ADD_N":
+            editor.replace([node], [as_map(node, *(Stage("add", term, dtype=term.dtype) for term in node.reads()[1:]))])
+        elif node.op in ("SELECT", "SELECT_V2"):
+            editor.replace([node], _selection(node))
         else:
             node.epilogue += clamp
 
@@ -118,7 +163,7 @@ def _host_for(editor: Editor, node: Node, hosts: tuple[str, ...]) -> Node | None
 def fuse_epilogues(editor: Editor, hosts: tuple[str, ...]) -> None:
     """Appends each MAP to the node that makes its input, if that is one of `hosts`."""
     for node in editor.nodes("MAP"):
-        for form in (node, swapped(node)) if node.epilogue[0].operand else (node,):
+        for form in (node, swapped(node)) if can_swap(node) else (node,):
             if host := _host_for(editor, form, hosts):
                 editor.replace(
                     [host, node], [host.changed(outputs=node.outputs, epilogue=host.epilogue + form.epilogue)]

@@ -3,74 +3,110 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from tercel.backends.cpu_acc.epilogue import describe, stage_words
-from tercel.backends.cpu_acc.strided import dense_strides
 from tercel.backends.cpu_acc.workload import Workload, divide_up
 from tercel.graph.epilogue import Stage
-from tercel.graph.ir import Node, Shape, Tensor
-from tercel.passes.elementwise import is_matrix_map, swapped
+from tercel.graph.ir import Shape, Tensor
+from tercel.passes.elementwise import can_swap, swapped
 from tercel.plan.builder import Word
-from tercel.plan.memory import Ref
+from tercel.plan.memory import NULL, Ref
 
 # Each stage passes over a whole block before the next begins, so a block must stay in L1.
 _BLOCK_ELEMENTS = 2048
+# Rows of fewer vectors than this are joined, if there are at least so many of them.
+_SHORT_ROW_VECTORS, _JOINED_ROWS = 4, 16
+_SPREAD_SLACK_BYTES = 64
+# A block costs as much as this many elements, so a longer axis gives the rows instead.
+_TINY_MATRIX = 128
 
 
-class _Axis(NamedTuple):
-    size: int
-    in_stride: int
-    operand_stride: int
+class _View(NamedTuple):
+    """A tensor, with a stride in elements for each axis of the output."""
+
+    data: Ref
+    item_bytes: int
+    strides: Sequence[int]
 
 
-def _broadcast_strides(tensor: Tensor, shape: Shape) -> list[int]:
-    own = (1,) * (len(shape) - len(tensor.shape)) + tensor.shape
-    return [0 if length == 1 else stride for length, stride in zip(own, dense_strides(own), strict=True)]
+def _view(work: Workload, tensor: Tensor | None, shape: Shape) -> _View:
+    strides = [0] * len(shape)
+    if tensor is None:
+        return _View(NULL, 0, strides)
+    own, stride = (shape if tensor.size == work.node.output.size else tensor.shape), 1
+    for axis in range(-1, -len(own) - 1, -1):
+        strides[axis] = stride if own[axis] > 1 else 0
+        stride *= tensor.pixel_stride if axis == -1 and tensor.within else own[axis]
+    return _View(work.plan.ref(tensor), tensor.item_bytes, strides)
 
 
-def _broadcast_axes(node: Node) -> list[_Axis]:
-    """The fewest axes that describe how the input and the first operand follow the output. Two at least."""
-    shape, operand = node.output.shape, node.epilogue[0].operand
-    assert operand is not None
-    axes: list[_Axis] = []
-    for axis in map(_Axis, shape, _broadcast_strides(node.input(), shape), _broadcast_strides(operand, shape)):
-        if axes and axes[-1][1:] == (axis.size * axis.in_stride, axis.size * axis.operand_stride):
-            axes[-1] = axis._replace(size=axes[-1].size * axis.size)
-        elif axis.size > 1:
-            axes.append(axis)
-    return [_Axis(1, 0, 0)] * (2 - len(axes)) + axes
+def _merged(shape: Shape, views: list[_View]) -> tuple[Shape, list[_View]]:
+    """The same walk with the fewest axes, but two at least, of which the last is dense or repeats."""
+    sizes: list[int] = []
+    axes: list[tuple[int, ...]] = []
+    for size, strides in zip(shape, zip(*(view.strides for view in views), strict=True), strict=True):
+        if size == 1:
+            continue
+        if axes and axes[-1] == tuple(size * stride for stride in strides):
+            sizes[-1], axes[-1] = sizes[-1] * size, strides
+        else:
+            sizes.append(size)
+            axes.append(strides)
+    if not axes or max(axes[-1]) > 1:
+        sizes, axes = [*sizes, 1], [*axes, (1,) * len(views)]
+    if len(axes) == 1:
+        sizes, axes = [1, *sizes], [(0,) * len(views), *axes]
+    longest = sizes.index(max(sizes[:-1]))
+    if sizes[-2] < _JOINED_ROWS <= sizes[longest] and sizes[-2] * sizes[-1] <= _TINY_MATRIX:
+        sizes[longest], sizes[-2], axes[longest], axes[-2] = sizes[-2], sizes[longest], axes[-2], axes[longest]
+    each_view = zip(views, zip(*axes, strict=True), strict=True)
+    return tuple(sizes), [_View(view.data, view.item_bytes, strides) for view, strides in each_view]
 
 
-def _is_flat(node: Node) -> bool:
-    """Whether rows and channels need not be told apart."""
-    size = node.output.size
-    return node.output.within is None and all(t.within is None and t.size in (1, size) for t in node.reads())
+def _view_rows(work: Workload, views: list[_View], joins_rows: bool) -> tuple[list[dict[str, Word]], int]:
+    """The MapViews, and the scratch bytes that they need."""
+    rows, scratch_bytes = [], 0
+    for position, (data, item_bytes, (*outer, row_stride, column_stride)) in enumerate(views):
+        row: dict[str, Word] = {
+            "data": data,
+            "item_bytes": item_bytes,
+            "row_stride": row_stride,
+            "column_stride": column_stride,
+        }
+        if outer:
+            row["axis_strides"] = work.plan.table(outer[::-1])
+        # A stage reads its input densely, but takes one value for a whole row of its operand.
+        if (position == 1 and column_stride == 0) or (joins_rows and bool(row_stride) != bool(column_stride)):
+            row |= {"spreads": 1, "spreads_once": int(not row_stride and not any(outer))}
+            row["scratch_offset"] = scratch_bytes
+            scratch_bytes += _BLOCK_ELEMENTS * item_bytes + _SPREAD_SLACK_BYTES
+        rows.append(row)
+    return rows, scratch_bytes
 
 
-def _add_map(
-    work: Workload,
-    outer: list[_Axis],
-    rows: int,
-    columns: int,
-    stages: list[list[Word]],
-    args: dict[str, Word],
-    remark: str,
-) -> None:
-    """`args` says where the input and the output lie."""
+def _add_map(work: Workload, shape: Shape, views: list[_View], stages: Sequence[Stage], remark: str) -> None:
+    """`views` are the output's, the input's and one for each stage, with merged axes."""
+    *outer, rows, columns = shape
+    joins_rows = (
+        columns < _SHORT_ROW_VECTORS * work.isa.lanes and rows >= _JOINED_ROWS and views[0].strides[-2] == columns
+    )
     block_columns = min(columns, _BLOCK_ELEMENTS)
     block_rows = _BLOCK_ELEMENTS // block_columns
+    block_rows = min(rows, block_rows - block_rows % _JOINED_ROWS if joins_rows else block_rows)
     row_blocks, column_blocks = divide_up(rows, block_rows), divide_up(columns, block_columns)
-    matrices = math.prod(axis.size for axis in outer)
-    blocks = matrices * row_blocks * column_blocks
-    task_blocks = divide_up(blocks, work.tasks_for(matrices * rows * columns * len(stages) * 4 / work.isa.lanes))
-    args = args | {
-        "stages": work.plan.table([word for stage in stages for word in stage]),
-        "axes": work.table("map_axis", (axis._asdict() for axis in reversed(outer))),
+    blocks = math.prod(outer) * row_blocks * column_blocks
+    task_blocks = divide_up(blocks, work.tasks_for(math.prod(shape) * len(stages) * 4 / work.isa.lanes))
+    view_rows, scratch_bytes = _view_rows(work, views, joins_rows)
+    words = [word for stage in stages for word in stage_words(work, stage._replace(operand=None))]
+    args: dict[str, Word] = {
+        "views": work.table("map_view", view_rows),
+        "stages": work.plan.table(words),
+        "axis_sizes": work.plan.table(outer[::-1]),
         "stage_count": len(stages),
-        "axis_count": len(outer),
         "rows": rows,
         "columns": columns,
         "block_rows": block_rows,
@@ -80,44 +116,27 @@ def _add_map(
         "blocks": blocks,
         "task_blocks": task_blocks,
     }
-    work.step("map", divide_up(blocks, task_blocks), args, remark)
+    work.step("map", divide_up(blocks, task_blocks), args, remark, scratch_bytes)
 
 
 def add_stage(work: Workload, stage: Stage, source: Ref, target: Ref, size: int, out_dtype: str) -> None:
-    """A step of one stage without an operand, as part of another operator's lowering."""
-    in_bytes, out_bytes = np.dtype(stage.dtype).itemsize, np.dtype(out_dtype).itemsize
-    args: dict[str, Word] = {"in": source, "out": target, "in_item_bytes": in_bytes, "out_item_bytes": out_bytes}
+    """A step of one stage, as part of another operator's lowering. An operand must be a single value."""
     if size:
-        _add_map(work, [], 1, size, [stage_words(work, stage)], args, stage.kind)
+        views = [
+            _View(target, np.dtype(out_dtype).itemsize, (0, 1)),
+            _View(source, np.dtype(stage.dtype).itemsize, (0, 1)),
+            _View(work.plan.ref(stage.operand), stage.operand.item_bytes if stage.operand else 0, (0, 0)),
+        ]
+        _add_map(work, (1, size), views, [stage], stage.kind)
 
 
 def _lower_map(work: Workload) -> None:
-    node, output = work.node, work.node.output
-    outer: list[_Axis] = []
-    operands = [stage.operand for stage in node.epilogue]
-    if not is_matrix_map(node):
-        if _broadcast_axes(node)[-1].in_stride == 0:
-            node = swapped(node)  # a stage reads its input densely
-        *outer, row_axis, column_axis = _broadcast_axes(node)
-        rows, columns, in_stride, out_stride = row_axis.size, column_axis.size, row_axis.in_stride, column_axis.size
-        strides = [(row_axis.operand_stride, column_axis.operand_stride), *[None] * (len(operands) - 1)]
-    elif _is_flat(node):
-        rows, columns, in_stride, out_stride = 1, output.size, 0, 0
-        strides = [(0, int(operand.size > 1)) if operand else None for operand in operands]
-    else:
-        rows, columns = output.size // output.channels, output.channels
-        in_stride, out_stride = node.input().pixel_stride, output.pixel_stride
-        strides = [None] * len(operands)
-    args: dict[str, Word] = {
-        "in": work.plan.ref(node.input()),
-        "out": work.plan.ref(output),
-        "in_item_bytes": node.input().item_bytes,
-        "out_item_bytes": output.item_bytes,
-        "in_stride": in_stride,
-        "out_stride": out_stride,
-    }
-    stages = [stage_words(work, stage, each) for stage, each in zip(node.epilogue, strides, strict=True)]
-    _add_map(work, outer, rows, columns, stages, args, describe(node))
+    node, shape = work.node, work.node.output.shape
+    tensors = (node.output, node.input(), *(stage.operand for stage in node.epilogue))
+    shape, views = _merged(shape, [_view(work, tensor, shape) for tensor in tensors])
+    if can_swap(node) and views[1].strides[-1] < views[2].strides[-1]:
+        node, views[1], views[2] = swapped(node), views[2], views[1]  # which saves spreading the input
+    _add_map(work, shape, views, node.epilogue, describe(node))
 
 
 LOWERINGS = {"MAP": _lower_map}

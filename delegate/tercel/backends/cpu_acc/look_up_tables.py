@@ -14,9 +14,9 @@ from tercel.passes.editor import Editor
 from tercel.passes.elementwise import ELEMENTWISE
 
 # In the order of their bytes, which is the order of a table.
-_EVERY_VALUE = np.arange(256, dtype=np.uint8).view(np.int8)
+EVERY_VALUE = np.arange(256, dtype=np.uint8).view(np.int8)
 # An integer division can fail for a value that never occurs.
-_TABULATED = (*(op for op in ELEMENTWISE if op != "FLOOR_DIV"), "QUANTIZE", "DEQUANTIZE")
+_TABULATED = (*(op for op in ELEMENTWISE if op not in ("FLOOR_DIV", "FLOOR_MOD")), "QUANTIZE", "DEQUANTIZE")
 
 
 class _Function(NamedTuple):
@@ -31,9 +31,9 @@ def _function_behind(editor: Editor, tensor: Tensor, reads: int) -> _Function | 
     """Looks through the producer if nothing else needs its result."""
     producer = editor.private_producer(tensor, "MAP", *_TABULATED, reads=reads)
     if producer and producer.op == "MAP" and producer.epilogue[0].kind == "look_up":
-        return _Function(producer.input(), np.frombuffer(producer.epilogue[0].table, np.int8), [producer])
+        return _Function(producer.input(), np.frombuffer(producer.epilogue[0].table, tensor.dtype), [producer])
     if tensor.dtype == "int8":
-        return _Function(tensor, _EVERY_VALUE, [])
+        return _Function(tensor, EVERY_VALUE, [])
     return _tabulate(editor, producer) if producer and producer.op != "MAP" and tensor.dtype == "float32" else None
 
 
@@ -58,7 +58,7 @@ def _tabulate(editor: Editor, node: Node) -> _Function | None:
 
 def make_look_up_tables(editor: Editor) -> None:
     for node in editor.nodes(*_TABULATED):
-        function = _tabulate(editor, node) if node.output.dtype == "int8" else None
+        function = _tabulate(editor, node) if node.output.dtype in ("int8", "bool") else None
         if function is None:
             continue
         root, values, nodes = function
@@ -67,7 +67,7 @@ def make_look_up_tables(editor: Editor) -> None:
         earlier = _function_behind(editor, root, reads)
         if earlier and earlier.nodes:
             root, values, nodes = earlier.root, values[earlier.values.view(np.uint8)], earlier.nodes + nodes
-        if np.array_equal(values, _EVERY_VALUE):
+        if np.array_equal(values, EVERY_VALUE):
             editor.replace(nodes, [Node("RESHAPE", [root], node.outputs)])
         else:
             stage = Stage("look_up", dtype="int8", table=values.tobytes())

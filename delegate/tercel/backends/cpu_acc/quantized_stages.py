@@ -7,8 +7,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from tercel.backends.cpu_acc.look_up_tables import EVERY_VALUE
 from tercel.backends.quantization import (
     addition_ratios,
+    comparison_keys,
     fixed_point_sum,
     is_dynamic_range,
     quantized_bounds,
@@ -18,10 +20,12 @@ from tercel.backends.quantization import (
 from tercel.graph.epilogue import Stage
 from tercel.graph.ir import Node, Tensor
 from tercel.graph.ops.activations import activation_bounds
+from tercel.graph.ops.elementwise import COMPARISONS
 from tercel.passes.editor import Editor
 from tercel.passes.elementwise import as_map
 
 _LAYERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "BATCH_MATMUL")
+_BINARY = ("ADD", "SUB", "MUL", "DIV", "PRELU", "SQUARED_DIFFERENCE", *COMPARISONS)
 
 
 def _bounds(node: Node) -> tuple[int, int]:
@@ -40,6 +44,9 @@ def requantizer(node: Node, factor: float | np.float32 | None = None) -> tuple[f
 
 def _binary_stage(node: Node) -> Stage:
     a, b = node.input(0), node.input(1)
+    if node.op in COMPARISONS:
+        table = np.concatenate([comparison_keys(EVERY_VALUE, a), comparison_keys(EVERY_VALUE, b), COMPARISONS[node.op]])
+        return Stage("compare", b, dtype="int8", table=table.astype(np.int32).tobytes())
     if node.op in ("ADD", "SUB"):
         if fixed := fixed_point_sum(node):
             numbers = (*fixed.multipliers, fixed.bias, fixed.shift, node.output.affine.zero_point, *_bounds(node))
@@ -68,7 +75,7 @@ def rescale_concatenated(editor: Editor) -> None:
 
 def express_quantized_as_stages(editor: Editor) -> None:
     """What a look-up table could not replace."""
-    for node in editor.nodes("ADD", "SUB", "MUL", "DIV", "PRELU", "SQUARED_DIFFERENCE", "QUANTIZE", "DEQUANTIZE"):
+    for node in editor.nodes(*_BINARY, "QUANTIZE", "DEQUANTIZE"):
         source = node.input()
         if node.op == "QUANTIZE" and source.dtype == "float32":
             editor.replace([node], [as_map(node, Stage("quantize", numbers=requantizer(node)))])

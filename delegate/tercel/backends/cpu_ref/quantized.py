@@ -16,12 +16,14 @@ from tercel.backends.quantization import (
     addition_ratios,
     dequantize,
     fixed_point_sum,
+    product_rescaling,
     requantization_factors,
     scale_ratio,
+    sum_factor,
 )
 from tercel.graph.constant import Array
 from tercel.graph.ir import Node, Tensor
-from tercel.graph.ops.reductions import reduced_axes
+from tercel.graph.ops.reductions import reduced_axes, reduced_count
 from tercel.graph.ops.volumes import POOLINGS_3D
 
 Definition = Callable[..., Array]
@@ -81,9 +83,31 @@ def _product(definition: Definition, node: Node, a: Array, b: Array, *bias: Arra
     return _requantize(sums, factors if factors.size > 1 else factors[0], node.output)
 
 
-def _mean(_definition: Definition, node: Node, x: Array, _axes: Array) -> Array:
-    factor = scale_ratio(node.input(), node.output) / np.float32(max(x.size // node.output.size, 1))
-    return _requantize(_steps(x, node.input()).sum(reduced_axes(node)), factor, node.output)
+def _total(_definition: Definition, node: Node, x: Array, _axes: Array) -> Array:
+    if not x.size:  # TFLite stores a zero, whatever the zero point
+        return np.full(node.output.shape, -128 if node.attrs.get("was_uint8") else 0)
+    return _requantize(_steps(x, node.input()).sum(reduced_axes(node)), sum_factor(node), node.output)
+
+
+def _running_product(_definition: Definition, node: Node, x: Array, _axes: Array) -> Array:
+    """TFLite rescales and rounds after each factor."""
+    if not x.size:
+        return _quantize(np.ones(node.output.shape), node.output)
+    multiplier, shift = product_rescaling(node)
+
+    def rescale(values: Array) -> Array:
+        return ((values * multiplier + (1 << (shift - 1))) >> shift).astype(np.int32).astype(np.int64)
+
+    axes = reduced_axes(node)
+    steps = np.moveaxis(_steps(x, node.input()).astype(np.int64), axes, range(len(axes)))
+    product, *factors = steps.reshape(reduced_count(node), -1)
+    for factor in factors:
+        product = rescale(product * factor)
+    return _store(rescale(product), node.output)
+
+
+def _unit_length(definition: Definition, node: Node, x: Array) -> Array:
+    return _quantize(definition(node, _steps(x, node.input())), node.output)  # the input's scale cancels
 
 
 def _blend(definition: Definition, node: Node, image: Array, *others: Array) -> Array:
@@ -97,12 +121,15 @@ def _concatenation(definition: Definition, node: Node, *parts: Array) -> Array:
 
 FORMS: dict[str, Callable[..., Array]] = {
     **dict.fromkeys(("GELU", "HARD_SWISH", "LEAKY_RELU", "LOGISTIC", "RELU", "RELU6", "TANH"), _through_real),
+    **dict.fromkeys(("ABS", "ELU", "EXP", "LOG", "LOG_SOFTMAX", "RELU_0_TO_1", "RELU_N1_TO_1"), _through_real),
     **dict.fromkeys(("DIV", "PRELU", "SOFTMAX", "SQUARED_DIFFERENCE"), _through_real),
     **dict.fromkeys(("RSQRT", "SQRT"), _root),
     **dict.fromkeys(("ADD", "SUB"), _sum),
     **dict.fromkeys((*WEIGHTED_OPS, "BATCH_MATMUL", "MUL"), _product),
     **dict.fromkeys(("AVERAGE_POOL_2D", "MAX_POOL_2D", *POOLINGS_3D, "RESIZE_BILINEAR"), _blend),
     "CONCATENATION": _concatenation,
-    "MEAN": _mean,
+    **dict.fromkeys(("MEAN", "SUM"), _total),
+    "L2_NORMALIZATION": _unit_length,
+    "REDUCE_PROD": _running_product,
     "QUANTIZE": _convert,
 }

@@ -14,6 +14,11 @@ def reduced_axes(node: Node) -> tuple[int, ...]:
     return tuple(sorted({resolve_axis(axis, rank) for axis in integers(node, 1)})) if rank else ()
 
 
+def reduced_count(node: Node) -> int:
+    """How many values go into each of a result that is not empty."""
+    return node.input().size // node.output.size
+
+
 def _reduce(node: Node) -> list[Shape]:
     axes = reduced_axes(node)
     lengths = enumerate(node.input().shape)
@@ -23,7 +28,7 @@ def _reduce(node: Node) -> list[Shape]:
 
 
 def searched_axis(node: Node) -> int:
-    """The axis of an ARG_MAX, counted from the front."""
+    """The axis of an ARG_MAX or ARG_MIN, counted from the front."""
     axes = integers(node, 1)
     if len(axes) != 1:
         raise ShapeError(f"there must be one axis, not {axes}")
@@ -34,13 +39,16 @@ def _search(node: Node) -> list[Shape]:
     shape, axis = node.input().shape, searched_axis(node)
     result = shape[:axis] + shape[axis + 1 :]
     if shape[axis] == 0 and 0 not in result:
-        raise ShapeError(f"axis {axis} of {list(shape)} is empty, so no element is the largest")
+        raise ShapeError(f"axis {axis} of {list(shape)} is empty, so there is no element to find")
     return [result]
 
 
 _INDEX_TYPE = Field("output_type", "i", "INT32", ("NONE", "FLOAT32", "INT32", "UINT8", "INT64"))
+_KEEP_DIMS = Field("keep_dims", "?", False)
+# With the newest version of each.
+REDUCTIONS = {"MEAN": 3, "REDUCE_ALL": 1, "REDUCE_ANY": 1, "REDUCE_MAX": 3, "REDUCE_MIN": 3, "REDUCE_PROD": 2, "SUM": 2}
 
 OPERATORS = (
-    Operator("ARG_MAX", _search, (_INDEX_TYPE,), max_version=3, shape_inputs=(1,)),
-    Operator("MEAN", _reduce, (Field("keep_dims", "?", False),), max_version=3, shape_inputs=(1,)),
+    *(Operator(name, _search, (_INDEX_TYPE,), max_version=3, shape_inputs=(1,)) for name in ("ARG_MAX", "ARG_MIN")),
+    *(Operator(name, _reduce, (_KEEP_DIMS,), newest, shape_inputs=(1,)) for name, newest in REDUCTIONS.items()),
 )

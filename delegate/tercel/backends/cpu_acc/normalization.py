@@ -1,0 +1,59 @@
+"""Lowers the operators that scale each row of channels: softmax and the normalizations."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tercel.backends.cpu_acc.kernels import real
+from tercel.backends.cpu_acc.workload import Workload, divide_up
+from tercel.plan.builder import Word
+
+_VECTOR_CYCLES = 12
+
+
+def _add_rows(work: Workload, args: dict[str, Word], scratch_bytes: int = 0) -> None:
+    node, output = work.node, work.node.output
+    rows = output.size // output.channels
+    task_rows = divide_up(rows, work.tasks_for(output.size / work.isa.lanes * _VECTOR_CYCLES))
+    args = args | {
+        "in": work.plan.ref(node.input()),
+        "out": work.plan.ref(output),
+        "rows": rows,
+        "columns": output.channels,
+        "task_rows": task_rows,
+    }
+    work.step(f"{node.op.lower()}_{output.dtype}", divide_up(rows, task_rows), args, scratch_bytes=scratch_bytes)
+
+
+def _lower_softmax(work: Workload) -> None:
+    source, output, beta = work.node.input(), work.node.output, work.node.attrs.get("beta", 1.0)
+    if source.dtype == "float32":
+        return _add_rows(work, {"beta": real(beta)})
+    beta *= source.affine.scale
+    args: dict[str, Word] = {
+        "powers": work.plan.array(np.rint(np.exp(np.arange(256) * -beta) * 2**30).astype(np.int32)),
+        "beta": real(beta),
+        "zero_point": output.affine.zero_point,
+        "scale": real(output.affine.scale),
+    }
+    _add_rows(work, args, output.channels * 4)
+
+
+def _lower_l2_normalization(work: Workload) -> None:
+    source = work.node.input()
+    _add_rows(work, {"zero_point": source.affine.zero_point} if source.dtype == "int8" else {})
+
+
+def _lower_local_response(work: Workload) -> None:
+    attrs, channels = work.node.attrs, work.node.output.channels
+    radius = min(attrs["radius"], channels - 1)
+    args: dict[str, Word] = {"radius": radius, **{name: real(attrs[name]) for name in ("bias", "alpha", "beta")}}
+    _add_rows(work, args, (channels + 2 * radius + work.isa.lanes) * 4)
+
+
+LOWERINGS = {
+    "L2_NORMALIZATION": _lower_l2_normalization,
+    "LOCAL_RESPONSE_NORMALIZATION": _lower_local_response,
+    "LOG_SOFTMAX": _lower_softmax,
+    "SOFTMAX": _lower_softmax,
+}

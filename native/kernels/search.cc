@@ -1,0 +1,113 @@
+// Finds where the largest or the smallest value lies along the middle axis. Positions are int32.
+#include "kernels/reduce.h"
+
+namespace tercel::TERCEL_ISA {
+namespace {
+
+// What a search starts from. A NaN never wins, as in LiteRT.
+template <bool kLargest, class Item, class V = decltype(Splat(Item{}))>
+TERCEL_INLINE V Worst() {
+  if constexpr (__is_same(V, F32)) {
+    return Splat(kLargest ? -kInfinity : kInfinity);
+  } else {
+    return Splat(kLargest ? INT32_MIN : INT32_MAX);
+  }
+}
+
+// The first of the best values wins.
+template <bool kLargest, class V>
+TERCEL_INLINE void KeepBetter(V& best, I32& index, V value, I32 position) {
+  const I32 is_better = kLargest ? value > best : value < best;
+  best = is_better ? value : best;
+  index = is_better ? position : index;
+}
+
+template <bool kLargest, class Item>
+TERCEL_INLINE int32_t BestInRow(const Item* in, int32_t length) {
+  auto best = Worst<kLargest, Item>();
+  I32 index{};
+  for (int32_t i = 0; i < length; i += kLanes) {
+    const I32 position = LaneNumbers() + i;
+    KeepBetter<kLargest>(best, index, position < length ? LoadUpTo(in + i, length - i) : best, position);
+  }
+  const auto overall = AcrossLanes(best, [](auto a, auto b) { return kLargest ? Max(a, b) : Min(a, b); });
+  const I32 lost = kLargest ? best < overall : best > overall;
+  return AcrossLanes(lost ? Splat(INT32_MAX) : index, [](I32 a, I32 b) { return Min(a, b); })[0];
+}
+
+// A byte and its position fit one lane together, so a single maximum finds both.
+template <bool kLargest, class Item>
+TERCEL_INLINE int32_t BestInRowOfBytes(const Item* in, int32_t length) {
+  I32 best = Splat(INT32_MIN);
+  for (int32_t i = 0; i < length; i += kLanes) {
+    // The last vector overlaps the one before, if there is one.
+    const int32_t first = Max(Min(i, length - kLanes), 0);
+    const I32 position = LaneNumbers() + first, values = LoadUpTo(in + first, length);
+    const I32 keys = ((kLargest ? values : -values) << 22) - position;
+    best = Max(best, position < length ? keys : best);
+  }
+  return -AcrossLanes(best, [](I32 a, I32 b) { return Max(a, b); })[0] & ((1 << 22) - 1);
+}
+
+// With the length a constant, the compiler gives each row a lane.
+template <bool kLargest, class Item>
+TERCEL_INLINE void SearchShortRows(const Item* in, int32_t* out, Int rows, int length) {
+  const auto worst = Worst<kLargest, Item>()[0];
+#pragma omp simd
+  for (Int row = 0; row < rows; ++row) {
+    auto best = worst;
+    int32_t index = 0;
+#pragma GCC unroll 4
+    for (int i = 0; i < length; ++i) {
+      const decltype(best) value = in[row * length + i];
+      const int32_t is_better = kLargest ? value > best : value < best;
+      index += (i - index) & -is_better;
+      best = is_better ? value : best;
+    }
+    out[row] = index;
+  }
+}
+
+template <class Item, bool kLargest>
+void Search(const ReduceArgs& args, const Task& task) {
+  const Int length = args.length, inner = args.inner;
+  auto [in, out, count, begin, end] = ShareOf<Item, int32_t>(args, task);
+  if (inner == 1 && length == 2) return SearchShortRows<kLargest>(in, out, count, 2);
+  if (inner == 1 && length == 3) return SearchShortRows<kLargest>(in, out, count, 3);
+  if (inner == 1 && length == 4) return SearchShortRows<kLargest>(in, out, count, 4);
+  if (inner == 1 && length < 8) return SearchShortRows<kLargest>(in, out, count, length);
+  for (; count > 0; --count, in += length * inner, out += inner) {
+    if (inner == 1) {
+      if constexpr (sizeof(Item) == 1) {
+        if (length < 1 << 22) {
+          *out = BestInRowOfBytes<kLargest>(in, length);
+          continue;
+        }
+      }
+      *out = BestInRow<kLargest>(in, length);
+      continue;
+    }
+    for (Int c = begin; c < end; c += kLanes) {
+      auto best = Worst<kLargest, Item>();
+      I32 index{};
+      for (int32_t i = 0; i < length; ++i)
+        KeepBetter<kLargest>(best, index, LoadUpTo(in + i * inner + c, end - c), Splat(i));
+      StoreUpTo(out + c, index, end - c);
+    }
+  }
+}
+
+constexpr Kernel kKernels[] = {
+    {"arg_max_float32", Entry<ReduceArgs, Search<float, true>>, kReduceArgsLayout},
+    {"arg_max_int8", Entry<ReduceArgs, Search<int8_t, true>>, kReduceArgsLayout},
+    {"arg_max_int32", Entry<ReduceArgs, Search<int32_t, true>>, kReduceArgsLayout},
+    {"arg_min_float32", Entry<ReduceArgs, Search<float, false>>, kReduceArgsLayout},
+    {"arg_min_int8", Entry<ReduceArgs, Search<int8_t, false>>, kReduceArgsLayout},
+    {"arg_min_int32", Entry<ReduceArgs, Search<int32_t, false>>, kReduceArgsLayout},
+};
+
+}  // namespace
+
+extern const KernelList kSearchKernels = ListOf(kKernels);
+
+}  // namespace tercel::TERCEL_ISA
