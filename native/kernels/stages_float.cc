@@ -11,6 +11,36 @@ void Unary(const void* block, const Task&) {
   MapUnary<float>(*static_cast<const Block*>(block), [](F32 x) { return kFunction(x); });
 }
 
+// For a long chain of dependent instructions. The CPU does not look far enough ahead to overlap several, so
+// the compiler is asked to interleave them. `kUsual` is a shortcut with the same results wherever
+// `kIsUnusual` is false.
+template <auto kFunction, auto kUsual = kFunction, auto kIsUnusual = nullptr>
+#ifndef __clang__
+__attribute__((optimize("schedule-insns", "sched-pressure")))
+#endif
+void Interleaved(const void* block, const Task&) {
+  constexpr int kVectors = kRegisters / 8;
+  ForEachRow<float, float>(
+      *static_cast<const Block*>(block), true,
+      [](const float* in, float* out, Int, Int count) __attribute__((always_inline)) {
+        constexpr Int kStep = kVectors * kLanes;
+        for (; count >= kStep; count -= kStep, in += kStep, out += kStep) {
+          F32 values[kVectors];
+          TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) values[v] = Load(in + v * kLanes);
+          if constexpr (!__is_same(decltype(kIsUnusual), decltype(nullptr))) {
+            I32 unusual{};
+            TERCEL_UNROLL for (F32 value : values) unusual |= kIsUnusual(value);
+            if (AnyLane(unusual)) {
+              MapRow(in, out, kStep, [](F32 x) { return kFunction(x); });
+              continue;
+            }
+          }
+          TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) Store(out + v * kLanes, kUsual(values[v]));
+        }
+        MapRow(in, out, count, [](F32 x) { return kFunction(x); });
+      });
+}
+
 template <auto kFunction, bool kReversed = false>
 void Binary(const void* block, const Task& task) {
   MapBinary<kReversed, float>(*static_cast<const Block*>(block), task,
@@ -57,11 +87,11 @@ constexpr Kernel kKernels[] = {
     {"floor_float32", Unary<Floor>, kStageLayout},
     {"ceil_float32", Unary<Ceil>, kStageLayout},
     {"round_float32", Unary<RoundToEven>, kStageLayout},
-    {"exp_float32", Unary<Exp>, kStageLayout},
-    {"elu_float32", Unary<Elu>, kStageLayout},
-    {"log_float32", Unary<Log>, kStageLayout},
-    {"sin_float32", Unary<Sine<false>>, kStageLayout},
-    {"cos_float32", Unary<Sine<true>>, kStageLayout},
+    {"exp_float32", Interleaved<Exp>, kStageLayout},
+    {"elu_float32", Interleaved<Elu>, kStageLayout},
+    {"log_float32", Interleaved<Log, UsualLog, IsUnusualForLog>, kStageLayout},
+    {"sin_float32", Interleaved<Sine<false>, UsualSine<false>, IsLargeAngle>, kStageLayout},
+    {"cos_float32", Interleaved<Sine<true>, UsualSine<true>, IsLargeAngle>, kStageLayout},
     {"cube_float32", Unary<Cube>, kStageLayout},
     {"reciprocal_float32", Unary<Reciprocal>, kStageLayout},
     {"half_power_float32", Unary<HalfPower>, kStageLayout},

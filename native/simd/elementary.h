@@ -74,12 +74,10 @@ TERCEL_INLINE F32 LogOfParts(LogParts parts) {
   return MulAdd(parts.exponent, Splat(float(kLn2)), s * series);
 }
 
-TERCEL_INLINE F32 Log(F32 x) {
-  // With one more in the exponent, all but the positive normal numbers have small or negative bits.
-  const bool is_unusual = AnyLane((I32)x + (1 << 23) < (2 << 23));
-  if (__builtin_expect(is_unusual, false)) return x < 0 ? Splat(kNan) : LogOfParts(SplitLog(x));
-  return LogOfParts(SplitBits((I32)x));
-}
+// With one more in the exponent, all but the positive normal numbers have small or negative bits.
+TERCEL_INLINE I32 IsUnusualForLog(F32 x) { return (I32)x + (1 << 23) < (2 << 23); }
+TERCEL_INLINE F32 UsualLog(F32 x) { return LogOfParts(SplitBits((I32)x)); }
+TERCEL_INLINE F32 Log(F32 x) { return x < 0 ? Splat(kNan) : LogOfParts(SplitLog(x)); }
 
 // (2^exponent * fraction)^y. Doubles keep a large y from magnifying the logarithm's error, and make a result
 // that a float can hold, such as 2^10, exact.
@@ -134,11 +132,13 @@ TERCEL_INLINE F32 SineOfQuarterAngle(F32 r) {
 
 constexpr float kLargestFloatAngle = 16384, kLargestDoubleAngle = 1e9;
 
+TERCEL_INLINE I32 IsLargeAngle(F32 x) { return Abs(x) > kLargestFloatAngle; }
+
 // Lanes with small angles keep `usual`, so that no result depends on its neighbours.
 template <bool kCosine>
 __attribute__((noinline)) F32 SineOfLargeAngles(F32 x, F32 usual) {
   const F32 angle = InDoubles([](F64 wide) { return QuarterAngle<kCosine>(wide, kDoubleRounder); }, x);
-  F32 result = Abs(x) > kLargestFloatAngle ? SineOfQuarterAngle(angle) : usual;
+  F32 result = IsLargeAngle(x) ? SineOfQuarterAngle(angle) : usual;
   if (!AnyLane(Abs(x) > kLargestDoubleAngle)) return result;
   for (int lane = 0; lane < kLanes; ++lane) {
     if (__builtin_fabsf(x[lane]) > kLargestDoubleAngle) {
@@ -149,9 +149,14 @@ __attribute__((noinline)) F32 SineOfLargeAngles(F32 x, F32 usual) {
 }
 
 template <bool kCosine>
+TERCEL_INLINE F32 UsualSine(F32 x) {
+  return SineOfQuarterAngle(QuarterAngle<kCosine>(x, 12582912.0f));
+}
+
+template <bool kCosine>
 TERCEL_INLINE F32 Sine(F32 x) {
-  const F32 usual = SineOfQuarterAngle(QuarterAngle<kCosine>(x, 12582912.0f));
-  return AnyLane(Abs(x) > kLargestFloatAngle) ? SineOfLargeAngles<kCosine>(x, usual) : usual;
+  const F32 usual = UsualSine<kCosine>(x);
+  return AnyLane(IsLargeAngle(x)) ? SineOfLargeAngles<kCosine>(x, usual) : usual;
 }
 
 }  // namespace tercel::TERCEL_ISA

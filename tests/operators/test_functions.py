@@ -32,12 +32,12 @@ def assert_accurate(actual, function, *inputs, tolerance=5e-7, floor=TINY):
 @pytest.mark.parametrize("op", UNARY)
 def test_shapes(backend, op):
     for shape in [(), (0, 3), (1, 2, 1, 3, 1, 2, 1, 5), (4099,)]:
-        check(single_operator(op, shape), backend, [np.asarray(3 * noise(shape))])
+        check(single_operator(op, shape), backend, [np.asarray(3 * noise(shape), np.float32)])
 
 
 @pytest.mark.parametrize("op", UNARY)
 def test_special_values(backend, op):
-    values = SPECIAL[1:] if op.startswith("RELU") else SPECIAL  # the runtimes disagree on clamping NaN
+    values = SPECIAL[1:] if op.startswith(("RELU", "SIGN")) else SPECIAL  # the runtimes disagree on NaN
     for value in (values[:-2], values[-2:]):
         check(single_operator(op, value.shape), backend, [value])
 

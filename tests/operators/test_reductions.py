@@ -39,7 +39,7 @@ def values_for(op, shape, dtype):
         return np.asarray(1 + values / 20 if op == "REDUCE_PROD" else values + 0.5, dtype)
     if op == "REDUCE_PROD":
         return np.asarray(np.where(values > 2, 2, np.sign(values)), dtype)
-    return np.asarray(noise(shape, dtype=dtype) >> 12)
+    return np.asarray(noise(shape, dtype=dtype) >> 12, dtype)
 
 
 def check_reduction(backend, op, dtype, shape, axes, **attrs):

@@ -8,6 +8,7 @@ from quantized.models import EVERY_VALUE, TYPES, Operand, both_types, check_exac
 from support import assert_same_bits, check, delegated, run_claimed, unclaimed
 
 LITERT = pytest.mark.runtime("ai-edge-litert")
+RIGHT_SUMS = pytest.mark.runtime("ai-edge-litert", "tensorflow")  # the reference of 2.14 gets negative sums wrong
 COMPARISONS = ["EQUAL", "NOT_EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL"]
 RESCALINGS = [((0.05, -3), (0.05, -3)), ((0.11, 127), (0.007, 60)), ((0.013, -128), (0.03, 20))]
 REDUCTIONS = [
@@ -59,7 +60,7 @@ def test_a_threshold(backend, dtype):
 
 
 @both_types
-@pytest.mark.parametrize("op", ["SUM", "MEAN", "REDUCE_MAX", "REDUCE_MIN"])
+@pytest.mark.parametrize("op", [pytest.param("SUM", marks=RIGHT_SUMS), "MEAN", "REDUCE_MAX", "REDUCE_MIN"])
 def test_reductions(backend, op, dtype):
     adds = op in ("SUM", "MEAN")
     for shape, axes in REDUCTIONS:
