@@ -64,10 +64,11 @@ void SpentTensors::Restore(tflite::Context* context, int index) {
   if (!tensor.data && tensor.allocation_type == tflite::kArenaRw) tensor.data = address;
 }
 
-void KeepOnHeap(tflite::Tensor& tensor) {
-  if (tensor.allocation_type != tflite::kArenaRw) return;
+bool KeepOnHeap(tflite::Tensor& tensor) {
+  if (tensor.allocation_type != tflite::kArenaRw) return false;
   tensor.allocation_type = tflite::kDynamic;
   tensor.data = nullptr;
+  return true;
 }
 
 }  // namespace tercel

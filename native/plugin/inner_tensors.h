@@ -51,6 +51,7 @@ class SpentTensors {
 };
 
 // Makes TFLite keep a tensor that it computes itself on the heap, where nothing overwrites it.
-void KeepOnHeap(tflite::Tensor& tensor);
+// Returns false if it is not in the arena.
+bool KeepOnHeap(tflite::Tensor& tensor);
 
 }  // namespace tercel

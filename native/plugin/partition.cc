@@ -100,8 +100,16 @@ void Partition::PostponeReaders(tflite::Context* context) {
     if (inner_.Has(index)) {
       inner_.Take(context, index);
       context->tensors[index].allocation_type = tflite::kDynamic;
+    } else if (KeepOnHeap(context->tensors[index])) {
+      postponed_.push_back(index);
     }
-    KeepOnHeap(context->tensors[index]);
+  }
+}
+
+void Partition::ResumeReaders(tflite::Context* context) {
+  for (const int index : std::exchange(postponed_, {})) {
+    tflite::Tensor& tensor = context->tensors[index];
+    if (tensor.allocation_type == tflite::kDynamic && !tensor.data) tensor.allocation_type = tflite::kArenaRw;
   }
 }
 
@@ -123,6 +131,7 @@ void Partition::Prepare(tflite::Context* context, tflite::Node* node, int thread
   }
   const Compiled& compiled = plans_.front();
   if (!compiled.plan) return PostponeReaders(context);
+  ResumeReaders(context);
   workspace_.executor.Reserve(*compiled.plan, threads);
   for (size_t i = 0; i < outputs_.size(); ++i)
     PrepareOutput(context, outputs_[i], compiled.output_shapes[i], compiled.output_values[i]);

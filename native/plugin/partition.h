@@ -60,6 +60,7 @@ class Partition {
   void PrepareOutput(tflite::Context* context, int index, const std::vector<int>& shape,
                      const std::vector<int>& value);
   void PostponeReaders(tflite::Context* context);
+  void ResumeReaders(tflite::Context* context);
   void RunPlan(tflite::Context* context, int threads);
 
   // The members are read from the reply in this order.
@@ -74,6 +75,7 @@ class Partition {
       inner_;  // what the nodes make, but for the subgraph's outputs and what a later partition hides
 
   Workspace& workspace_;
+  std::vector<int> postponed_;  // the outputs that PostponeReaders took out of the arena
   std::vector<void*> buffers_;
   std::list<Compiled> plans_;  // the one prepared last comes first
 };

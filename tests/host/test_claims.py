@@ -1,8 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from flatbuffers import flexbuffers
 
 import tercel
-from host.models import DECLINED, REF, branching, dense, mixed, through_tflite
+from host.models import DECLINED, REF, assert_agrees, branching, dense, mixed, through_tflite, with_xnnpack
 from support import (
     Interpreter,
     OpResolverType,
@@ -20,6 +23,8 @@ from tercel.backends.cpu_ref import CpuRef
 from tercel.backends.registry import BACKENDS
 from tercel.backends.support import LayerSupport, Row
 from tercel.formats.schema import BUILTIN_CODES
+from tercel.graph.ops import OPERATORS
+from tercel.host import description
 from tercel.host.names import BUILTIN_OPERATORS
 from tercel.host.report import observe
 
@@ -100,6 +105,24 @@ def test_the_nodes_of_another_delegate_are_passed_over(logged):
     assert logged() == []
     inputs = [noise((2, 8))]
     assert_close(run(interpreter, inputs)[0], run(reference(dense()), inputs)[0])
+
+
+def test_custom_unknown_and_newer_operators_are_left_to_tflite(monkeypatch):
+    monkeypatch.setattr(description, "BUILTIN_OPERATORS", BUILTIN_OPERATORS[: BUILTIN_OPERATORS.index("GELU")])
+    monkeypatch.setitem(OPERATORS, "ADD", replace(OPERATORS["ADD"], max_version=1))
+    network = tercel.Network()
+    data = network.op("ADD", network.op("GELU", network.op("TANH", network.input((32, 1)))), 1.0, version=2)
+    options = bytes(flexbuffers.Dumps({"window_size": 8, "stride": 8, "magnitude_squared": True}))
+    network.output(network.op("SOFTMAX", network.op("AudioSpectrogram", data, shape=(1, 4, 5), custom_options=options)))
+    with observe() as reports:
+        interpreter = with_xnnpack(network)
+    assert [(node.op, node.reason) for node in reports[0].nodes if not node.backend] == [
+        ("unknown (150)", "the operator is not supported"),
+        ("ADD", "version 2 is newer than the supported 1"),
+        ("AudioSpectrogram", "the operator is not supported"),
+    ]
+    for samples in (32, 64, 32):
+        assert_agrees(interpreter, network, [noise((samples, 1))])
 
 
 def test_a_custom_operator_is_not_taken_for_the_builtin_of_its_name():

@@ -1,6 +1,7 @@
 """An inner tensor is right, or reading it raises."""
 
 import inspect
+import random
 
 import numpy as np
 import pytest
@@ -119,6 +120,19 @@ def test_a_tensor_that_no_later_partition_can_hide_stays_right():
         data = through_tflite(network, data)
     network.output(data)
     check_tensors(network, {}, [[noise((rows, 64))] for rows in (1, 9, 2)], ["first"])
+
+
+@pytest.mark.parametrize("seed", [*range(12), 27, 200])
+def test_any_operators_may_be_declined_and_any_tensors_kept(seed, monkeypatch):
+    choice = random.Random(seed)
+    network = layers()
+    nodes = graph_of(network).nodes
+    declined = choice.sample(range(len(nodes)), choice.randint(0, 8))
+    refusal = CpuAcc.support.refusal
+    monkeypatch.setattr(CpuAcc.support, "refusal", lambda node: "no" if node.sources[0] in declined else refusal(node))
+    kept = [node.output.name for node in choice.sample(nodes, seed % 3)]
+    options = {"keep-tensors": ",".join(kept), "claim-all": seed % 2}
+    check_tensors(network, options, BATCHES, [*kept, "softmax"])
 
 
 def test_a_tensor_that_is_stored_as_empty_is_not_read_as_empty():

@@ -40,9 +40,8 @@ def convolutions():
     return network
 
 
-@pytest.mark.parametrize("shares_delegate", [False, True])
-def test_interpreters_move_between_threads_and_die_in_any_order(shares_delegate, run_script):
-    script = f"""
+def test_interpreters_move_between_threads_and_die_in_any_order(run_script):
+    script = """
         import queue, random
         sys.setswitchinterval(1e-4)
         expected, spare, results = run(make()), queue.SimpleQueue(), []
@@ -51,7 +50,7 @@ def test_interpreters_move_between_threads_and_die_in_any_order(shares_delegate,
         def work(seed):
             choice = random.Random(seed)
             for _ in range(12):
-                spare.put(Interpreter("model.tflite", experimental_delegates=shared) if {shares_delegate} else make())
+                spare.put(Interpreter("model.tflite", experimental_delegates=shared) if seed % 2 else make())
                 interpreter = spare.get()
                 results.append(run(interpreter, choice.randint(1, 3)))
                 if choice.random() < 0.6:
@@ -73,7 +72,8 @@ def test_a_forked_child_can_use_what_it_inherits(run_script):
             if child == 0:
                 signal.alarm(60)
                 results = {run(interpreter), run(interpreter, 2), run(make())}
-                sys.exit(results != {run(make(**{"number-of-threads": 1}))})
+                interpreter._interpreter = None
+                os._exit(results != {run(make(**{"number-of-threads": 1}))})
             print(os.waitpid(child, 0)[1], flush=True)
 
         interpreter = make()
@@ -97,21 +97,20 @@ def test_a_forked_child_can_use_what_it_inherits(run_script):
     assert run_script(PRELUDE + script, convolutions()).stdout.split() == ["0"] * 6 + ["True"]
 
 
-@pytest.mark.parametrize("backends", ["CpuAcc", "CpuRef"])
-@pytest.mark.parametrize("work", ["interpreter.invoke()", "run(interpreter, 1 + count % 70)", "run(make())"])
-def test_the_process_exits_while_daemon_threads_work(work, backends, run_script):
-    script = f"""
-        def forever(interpreter):
+def test_the_process_exits_while_daemon_threads_invoke_compile_and_construct(run_script):
+    script = """
+        def forever(interpreter, work):
             run(interpreter)
             started.release()
             for count in range(10**9):
-                {work}
+                work(interpreter, 1 + count % 70)
 
         idle, started = make(), threading.Semaphore(0)
         run(idle)
-        for _ in range(2):
-            threading.Thread(target=forever, args=[make(backends={backends!r})], daemon=True).start()
-            started.acquire()
+        for backends in ("CpuAcc", "CpuRef"):
+            for work in (lambda interpreter, _: interpreter.invoke(), run, lambda *_: run(make())):
+                threading.Thread(target=forever, args=[make(backends=backends), work], daemon=True).start()
+                started.acquire()
         print("done")
     """
     assert run_script(PRELUDE + script, convolutions()).stdout == "done\n"

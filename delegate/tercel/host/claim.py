@@ -45,7 +45,8 @@ class Claim:
             tensor for tensor in shape_values.early_values(nodes) if tensor.index not in subgraph.outputs
         }
         self.needed_values = shape_values.needed_values(nodes, running, self.early_values)
-        self.spent_after = spent_after(list(nodes), running, self._must_last)
+        outputs = {tensor for node in running for tensor in node.outputs if tensor.index in subgraph.outputs}
+        self.spent_after = spent_after(list(nodes), running, outputs | self.kept | self.early_values)
         self.spent = {tensor for tensors in self.spent_after.values() for tensor in tensors}
         # Behind a tensor that it sizes at run time, TFLite accepts any shapes until invoke. Scripts rely on that
         # when they allocate with the stored shapes first, and resize afterwards.
@@ -65,9 +66,6 @@ class Claim:
         tensors = inner & makers.keys()
         nodes = {makers[tensor] for tensor in tensors if self.subgraph.nodes[makers[tensor]].op != "DELEGATE"}
         return sorted(nodes), sorted(tensor.index for tensor in tensors)
-
-    def _must_last(self, tensor: Tensor) -> bool:
-        return tensor.index in self.subgraph.outputs or tensor in self.kept or tensor in self.early_values
 
     def _decline_scraps(self) -> None:
         nodes = {index: node for index, node in self.subgraph.nodes.items() if index not in self.static}
@@ -91,7 +89,7 @@ class Claim:
         return "; ".join(f"{name}: {refusal}" for name, refusal in refusals.items())
 
     def _assign_static_nodes(self) -> None:
-        """A claimed static node writes its output only if that is kept, so no operator of TFLite's may read it."""
+        """A claimed static node writes its output only if that is kept. Else no operator of TFLite's may read it."""
         if not self.static:
             return
         nodes = self.subgraph.nodes
@@ -103,6 +101,9 @@ class Claim:
                     consumers[tensor].append(index)
 
         def reason_to_decline(node: Node) -> str:
+            # Keeping it with TFLite would hide its label, without which old versions cannot undo a delegate.
+            if any(node.output in tensors for tensors in self.named.values()):
+                return ""
             if node.output.index in self.subgraph.outputs and node.output not in self.kept:
                 return "it unpacks a constant that is an output of the model"
             if any(consumer in self._reasons for consumer in consumers[node.output]):
