@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from tercel.errors import TercelError
+from tercel.plan.placement import allowed_cores
 
 MAX_THREADS = 256
+_MAX_CORES = 1024
 SEVERITIES = ("trace", "debug", "info", "warning", "error", "fatal")
 _TRUE = ("true", "1", "on", "yes")
 _FALSE = ("false", "0", "off", "no")
@@ -25,6 +28,7 @@ class Options:
     winograd: str = "auto"  # or "off", "f2", "f4"
     keep_tensors: tuple[str, ...] = ()  # names and indices
     claim_all: bool = False
+    affinity: str | tuple[int, ...] = "auto"  # or "off", or the numbers of some cores
 
 
 # A reader turns text into a value, or raises ValueError with words that complete "expected ...".
@@ -63,6 +67,22 @@ def _thread_count(text: str) -> int | None:
     return int(text) or None
 
 
+def _affinity(text: str) -> str | tuple[int, ...]:
+    if text.lower() in ("auto", "true", "on", "yes"):
+        return "auto"
+    if text.lower() in ("off", "false", "no", "none"):
+        return "off"
+    cores: set[int] = set()
+    for part in text.split(","):
+        match = re.fullmatch(r"\s*([0-9]{1,4})(?:-([0-9]{1,4}))?\s*", part)
+        if not match or not int(match[1]) <= int(match[2] or match[1]) < _MAX_CORES:
+            raise ValueError("auto, off, or cores such as 4-7 or 0,2")
+        cores.update(range(int(match[1]), int(match[2] or match[1]) + 1))
+    if not cores & allowed_cores():
+        raise ValueError(f"a core that this process may use: {', '.join(map(str, sorted(allowed_cores())))}")
+    return tuple(sorted(cores))
+
+
 def _readers(backends: Iterable[str], isas: Iterable[str]) -> dict[str, Reader]:
     switch = dict.fromkeys(_TRUE, "auto") | dict.fromkeys(_FALSE, "off")
     return {
@@ -74,6 +94,7 @@ def _readers(backends: Iterable[str], isas: Iterable[str]) -> dict[str, Reader]:
         "winograd": _one_of(["auto", "off", "f2", "f4"], **switch),
         "keep-tensors": _tensors,
         "claim-all": _boolean,
+        "affinity": _affinity,
     }
 
 

@@ -8,7 +8,7 @@
 namespace tercel {
 
 void Executor::Reserve(const Plan& plan, int threads) {
-  threads = std::max(threads, 1);
+  threads = std::max(std::min(threads, plan.most_threads()), 1);
   const size_t scratch_stride = std::max(scratch_stride_, (plan.scratch_bytes() + 63) & ~size_t{63});
   const size_t arena_bytes = std::max(arena_bytes_, plan.arena_bytes());
   memory_.Grow(scratch_stride * threads + arena_bytes);
@@ -29,7 +29,8 @@ const char* Executor::Run(const Plan& plan, void* const* buffers, Callback callb
     *slot++ = reinterpret_cast<char*>(plan.weight_addresses()[i]);
 
   using Clock = std::chrono::steady_clock;
-  const PoolLease lease(plan.has_parallel_steps() ? threads_ : 1);
+  const PoolLease lease(plan.has_parallel_steps() ? threads_ : 1, plan.cores());
+  const CallerOnCores caller(plan.cores());
   const FloatMode mode;
   const char* failure = nullptr;
   Task task{slots_.data(), memory_.data(), 0, &failure};

@@ -71,6 +71,11 @@ Plan::Plan(const int64_t* words, size_t count) : words_(words, words + count) {
     steps_.push_back({kernel.function, take(head[3]), head[2]});
     has_parallel_steps_ |= head[2] > 1;
   }
+  for (int64_t i = 0; i < words_[9]; ++i) {
+    const uint64_t core = *take(1);
+    Require(core < kMaxCores, "the plan names an impossible core");
+    cores_.set(core);
+  }
   take(words_[7]);
   Require(position == count, "the plan has words left over");
 }

@@ -1,8 +1,10 @@
 // A plan is a flat array of 64-bit words, written by delegate/tercel/plan/builder.py:
 //
-//   version, arena bytes, scratch bytes for each thread, inputs, outputs, weight blocks, steps, table words
+//   version, arena bytes, scratch bytes for each thread, inputs, outputs, weight blocks, steps, table words,
+//     the most threads, cores
 //   the address of each weight block
 //   for each step: instruction set, kernel, tasks, argument words, then those words
+//   the number of each core that the threads are kept to
 //   the table words
 //
 // Arguments point at memory through slots: null, the arena, the tables, then inputs, outputs and weight
@@ -14,6 +16,7 @@
 #include <vector>
 
 #include "kernels/kernel.h"
+#include "runtime/cores.h"
 
 namespace tercel {
 
@@ -41,14 +44,17 @@ class Plan {
   size_t weight_count() const { return words_[5]; }
   const int64_t* weight_addresses() const { return words_.data() + kHeaderWords; }
   const int64_t* tables() const { return words_.data() + words_.size() - words_[7]; }
+  int most_threads() const { return words_[8]; }
+  const Cores& cores() const { return cores_; }
   const std::vector<Step>& steps() const { return steps_; }
   bool has_parallel_steps() const { return has_parallel_steps_; }
 
  private:
-  static constexpr size_t kHeaderWords = 8;
+  static constexpr size_t kHeaderWords = 10;
 
   std::vector<int64_t> words_;
   std::vector<Step> steps_;
+  Cores cores_;
   bool has_parallel_steps_ = false;
 };
 

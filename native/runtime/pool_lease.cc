@@ -44,19 +44,20 @@ PoolUser::~PoolUser() {
   if (--TheStock().users == 0) unused.swap(TheStock().idle);
 }
 
-PoolLease::PoolLease(int threads) {
+PoolLease::PoolLease(int threads, const Cores& cores) {
   if (threads <= 1) return;
   {
     const std::lock_guard lock(TheStock().mutex);
     auto& idle = TheStock().idle;
-    const auto found = std::find_if(idle.rbegin(), idle.rend(),
-                                    [&](const auto& pool) { return pool->threads() == threads; });
+    const auto found = std::find_if(idle.rbegin(), idle.rend(), [&](const auto& pool) {
+      return pool->threads() == threads && pool->cores() == cores;
+    });
     if (found != idle.rend()) {
       pool_ = std::move(*found);
       idle.erase(std::next(found).base());
     }
   }
-  if (!pool_) pool_ = std::make_unique<ThreadPool>(threads);
+  if (!pool_) pool_ = std::make_unique<ThreadPool>(threads, cores);
   pool_->BeginInference();
 }
 

@@ -19,8 +19,8 @@ class PoolUser {
 
 class PoolLease {
  public:
-  // Starts a pool if no idle one has this many threads. One thread needs no pool.
-  explicit PoolLease(int threads);
+  // Starts a pool if no idle one has these threads and cores. One thread needs no pool.
+  PoolLease(int threads, const Cores& cores);
   ~PoolLease();
 
   ThreadPool* pool() const { return pool_.get(); }

@@ -24,10 +24,14 @@ void Relax(uint64_t spins) {
 
 }  // namespace
 
-ThreadPool::ThreadPool(int threads) : threads_(threads), lanes_(new Lane[threads]) {
+ThreadPool::ThreadPool(int threads, const Cores& cores)
+    : threads_(threads), cores_(cores), lanes_(new Lane[threads]) {
   workers_.reserve(threads - 1);
   try {
-    for (int thread = 1; thread < threads; ++thread) workers_.emplace_back(&ThreadPool::Work, this, thread);
+    for (int thread = 1; thread < threads; ++thread) {
+      workers_.emplace_back(&ThreadPool::Work, this, thread);
+      KeepThreadTo(workers_.back(), cores);
+    }
   } catch (const std::system_error&) {
     // The threads that did start take over the lanes of the others.
   }

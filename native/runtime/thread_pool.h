@@ -15,10 +15,11 @@ namespace tercel {
 class ThreadPool {
  public:
   // `threads` counts the caller. Workers that the system refuses to start are done without.
-  explicit ThreadPool(int threads);
+  ThreadPool(int threads, const Cores& cores);
   ~ThreadPool();
 
   int threads() const { return threads_; }
+  const Cores& cores() const { return cores_; }
 
   // Between these two calls workers spin; soon after the second they sleep.
   void BeginInference();
@@ -39,6 +40,7 @@ class ThreadPool {
   void Work(int thread);
 
   const int threads_;
+  const Cores cores_;
   std::unique_ptr<Lane[]> lanes_;
   // Read only by a thread that holds a claim, so the caller never waits for one that is not running.
   Step step_{};

@@ -11,7 +11,9 @@ from tercel.host.report import observe
 from tercel.library import native
 
 # The positions of words, as native/runtime/plan.h lays them out.
-VERSION, ARENA_BYTES, SCRATCH_BYTES, INPUTS, OUTPUTS, WEIGHTS, STEPS, TABLE_WORDS, HEADER_WORDS = range(9)
+VERSION, ARENA_BYTES, SCRATCH_BYTES, INPUTS, OUTPUTS, WEIGHTS, STEPS, TABLE_WORDS, THREADS, CORES, HEADER_WORDS = range(
+    11
+)
 ISA, KERNEL, TASKS, ARGUMENT_WORDS = range(4)
 RUNTIME_STEPS = -1
 

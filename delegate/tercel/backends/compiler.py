@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+
 from tercel.backends.cpu_ref import CpuRef, evaluate
 from tercel.backends.limits import check_inputs, check_memory, check_node
 from tercel.backends.registry import BACKENDS
@@ -11,6 +13,7 @@ from tercel.options import Options
 from tercel.passes.editor import Editor
 from tercel.passes.shapes import infer_shapes_and_fold_constants
 from tercel.plan.builder import PlanBuilder
+from tercel.plan.placement import allowed_cores, place
 from tercel.plan.plan import Plan
 
 # A FILL or a broadcast with more elements is run on each invoke, and not stored with each plan.
@@ -40,6 +43,8 @@ def compile_graph(graph: Graph, options: Options) -> Plan:
 
 
 def _compile(graph: Graph, options: Options) -> Plan:
+    placement = place(options.number_of_threads or 1, options.affinity, allowed_cores())
+    options = dataclasses.replace(options, number_of_threads=placement.threads)
     backends = {name: BACKENDS[name](options) for name in dict.fromkeys(node.backend for node in graph.nodes)}
     editor = Editor(graph)
     infer_shapes_and_fold_constants(editor, _should_fold, evaluate)
@@ -55,7 +60,7 @@ def _compile(graph: Graph, options: Options) -> Plan:
             backends[node.backend].lower(node, plan)
         else:
             plan.skip(node, "its output is empty")
-    result = plan.finish(editor.removed)
+    result = plan.finish(editor.removed, placement)
     outside = [tensor for tensor in (*graph.inputs, *graph.outputs) if editor.users(tensor) or editor.is_output(tensor)]
     check_memory(result.arena_bytes + sum(tensor.size_bytes for tensor in outside), "the model")
     return result

@@ -11,6 +11,7 @@ import numpy as np
 from tercel.graph.constant import Array, Constant, array_at
 from tercel.graph.ir import Graph, Node, Tensor
 from tercel.plan.memory import ARENA_SLOT, FIRST_INPUT_SLOT, NULL, TABLE_SLOT, Buffer, Ref, place_in_arena
+from tercel.plan.placement import Placement
 from tercel.plan.plan import Plan, StepRecord
 from tercel.plan.weights import PackedWeights, WeightStore
 
@@ -131,15 +132,15 @@ class PlanBuilder:
         self.add_step(node, _CALLBACK, 1, [len(self._callbacks)])
         self._callbacks.append(callback)
 
-    def finish(self, removed: dict[int, str]) -> Plan:
+    def finish(self, removed: dict[int, str], placement: Placement) -> Plan:
         graph = self._graph
         for position, tensor in enumerate(graph.outputs):
             self._bind_output(tensor, FIRST_INPUT_SLOT + len(graph.inputs) + position)
         arena_bytes = place_in_arena(b for b in self._buffers if b.slot == ARENA_SLOT and b.first_step >= 0)
         weights = [packed for packed, _ in self._weights.values()]
         words: list[Word] = [PLAN_VERSION, arena_bytes, self._scratch_bytes, len(graph.inputs), len(graph.outputs)]
-        words += [len(weights), len(self._records), len(self._table_words), *(packed.address for packed in weights)]
-        words += self._step_words + self._table_words
+        words += [len(weights), len(self._records), len(self._table_words), placement.threads, len(placement.cores)]
+        words += [*(packed.address for packed in weights), *self._step_words, *placement.cores, *self._table_words]
         in_steps = {source for record in self._records for source in record.sources}
         return Plan(
             words=np.array([word.word() if isinstance(word, Ref) else word for word in words], np.int64),

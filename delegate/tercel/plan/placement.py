@@ -1,0 +1,88 @@
+"""Decides how many threads run a plan, and on which cores."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+import os
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+# Cores of one design differ by less: turbo bins, or the two big clusters of an RK3588.
+_SAME_CLASS = 0.87
+_SPEED_FILES = ("cpu_capacity", "cpufreq/cpuinfo_max_freq")
+
+
+class Placement(NamedTuple):
+    threads: int
+    cores: tuple[int, ...] = ()  # every thread may use any of these; none leaves it to the system
+
+
+def allowed_cores() -> set[int]:
+    """What taskset and cpusets leave to the process."""
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+
+
+def _words(path: Path) -> list[str]:
+    try:
+        return path.read_text(errors="replace").split()
+    except OSError:
+        return []
+
+
+def _positive_numbers(*paths: Path) -> list[int]:
+    """All the words of the files, or nothing if any is not such a number."""
+    words = [word for path in paths for word in _words(path) or [""]]
+    return [int(word) for word in words] if all(word.isdecimal() and int(word) for word in words) else []
+
+
+@functools.cache
+def _speeds(root: Path, cores: tuple[int, ...]) -> dict[int, int]:
+    """By the first measure that every core has and that tells some apart. Empty if there is none."""
+    for name in _SPEED_FILES:
+        speeds = _positive_numbers(*(root / f"sys/devices/system/cpu/cpu{core}" / name for core in cores))
+        if len(speeds) == len(cores) and len(set(speeds)) > 1:
+            return dict(zip(cores, speeds, strict=True))
+    return {}
+
+
+def _control_groups(root: Path) -> Iterator[Path]:
+    """The folders of the process's groups and their ancestors. In a container, its own is often the top one."""
+    for line in _words(root / "proc/self/cgroup"):
+        _, controllers, group = [*line.split(":", 2), "", ""][:3]
+        if not controllers or "cpu" in controllers.split(","):
+            relative = Path(group.lstrip("/"))
+            yield from (root / "sys/fs/cgroup" / controllers / folder for folder in (relative, *relative.parents))
+
+
+@functools.cache
+def _cpu_quota(root: Path) -> float:
+    """In cores."""
+    quotas = (
+        _positive_numbers(group / "cpu.max")
+        or _positive_numbers(group / "cpu.cfs_quota_us", group / "cpu.cfs_period_us")
+        for group in _control_groups(root)
+    )
+    return min((quota[0] / quota[1] for quota in quotas if len(quota) == 2), default=math.inf)
+
+
+def _fastest(speeds: dict[int, int], threads: int) -> tuple[int, ...]:
+    """Whole classes of cores, so that the system can still balance several interpreters among them."""
+    ranked = sorted(speeds, key=speeds.__getitem__, reverse=True)
+    slowest_needed = speeds[ranked[min(threads, len(ranked)) - 1]]
+    chosen = sorted(itertools.takewhile(lambda core: speeds[core] >= _SAME_CLASS * slowest_needed, ranked))
+    return tuple(chosen) if len(chosen) < len(ranked) else ()
+
+
+def place(threads: int, affinity: str | tuple[int, ...], allowed: Collection[int], root: Path = Path("/")) -> Placement:
+    """`affinity` is the option: "auto", "off" or some cores."""
+    if affinity == "off":
+        return Placement(threads)
+    # Threads beyond a quota use it up by spinning, and then all of them are stopped.
+    threads = min(threads, math.ceil(min(_cpu_quota(root), threads)))
+    if not isinstance(affinity, str):
+        return Placement(threads, tuple(core for core in affinity if core in allowed))
+    speeds = _speeds(root, tuple(sorted(allowed)))
+    return Placement(threads, _fastest(speeds, threads) if speeds else ())

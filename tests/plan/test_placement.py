@@ -1,0 +1,104 @@
+"""Threads and cores, on made-up sysfs trees and for real."""
+
+import os
+
+import pytest
+
+from layers import convolution
+from support import check, delegated
+from tercel.plan.placement import Placement, allowed_cores, place
+
+EIGHT = set(range(8))
+RK3588 = [414] * 4 + [1024, 1024, 1002, 1002]
+THREE_CLASSES = [300] * 4 + [800] * 3 + [1024]
+
+
+def machine(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(f"{text}\n")
+    return root
+
+
+def speeds(values, name="cpu_capacity"):
+    return {f"sys/devices/system/cpu/cpu{core}/{name}": value for core, value in enumerate(values)}
+
+
+@pytest.mark.parametrize(
+    ("files", "threads", "allowed", "cores"),
+    [
+        (speeds(RK3588), 1, EIGHT, (4, 5, 6, 7)),
+        (speeds(RK3588), 4, EIGHT, (4, 5, 6, 7)),
+        (speeds(RK3588), 5, EIGHT, ()),
+        (speeds(RK3588), 20, EIGHT, ()),
+        (speeds(RK3588), 2, {0, 1, 4, 6}, (4, 6)),
+        (speeds(RK3588), 2, {0, 1, 2}, ()),
+        (speeds(THREE_CLASSES), 1, EIGHT, (7,)),
+        (speeds(THREE_CLASSES), 2, EIGHT, (4, 5, 6, 7)),
+        (speeds([1024] * 8), 2, EIGHT, ()),
+        (speeds([1024] * 8) | speeds([2400, 2400] + [1800] * 6, "cpufreq/cpuinfo_max_freq"), 2, EIGHT, (0, 1)),
+        (speeds([5000, 4800] * 4, "cpufreq/cpuinfo_max_freq"), 1, EIGHT, ()),
+        (speeds(RK3588[:7]), 1, EIGHT, ()),
+        (speeds([*RK3588[:7], "junk"]), 1, EIGHT, ()),
+        ({}, 3, EIGHT, ()),
+    ],
+)
+def test_threads_go_to_the_fastest_allowed_cores(tmp_path, files, threads, allowed, cores):
+    assert place(threads, "auto", allowed, machine(tmp_path, files)) == Placement(threads, cores)
+
+
+@pytest.mark.parametrize(
+    ("group", "files", "threads"),
+    [
+        ("0::/", {"cpu.max": "200000 100000"}, 2),
+        ("0::/", {"cpu.max": "150000 100000"}, 2),
+        ("0::/", {"cpu.max": "10000 100000"}, 1),
+        ("0::/", {"cpu.max": "max 100000"}, 6),
+        ("0::/a/b", {"a/cpu.max": "300000 100000", "a/b/cpu.max": "400000 100000"}, 3),
+        ("0::/unmounted", {"cpu.max": "100000 100000"}, 1),
+        ("4:cpu,cpuacct:/d", {"cpu,cpuacct/cpu.cfs_quota_us": 50000, "cpu,cpuacct/cpu.cfs_period_us": 25000}, 2),
+        ("4:cpu:/", {"cpu/cpu.cfs_quota_us": -1, "cpu/cpu.cfs_period_us": 100000}, 6),
+        ("junk", {"cpu.max": "0 0"}, 6),
+    ],
+)
+def test_a_container_quota_limits_the_threads(tmp_path, group, files, threads):
+    root = machine(
+        tmp_path, {"proc/self/cgroup": group} | {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    )
+    assert place(6, "auto", EIGHT, root).threads == threads
+    assert place(6, "off", EIGHT, root) == Placement(6)
+
+
+def test_named_cores_win_over_speed(tmp_path):
+    root = machine(tmp_path, speeds(RK3588))
+    assert place(2, (0, 1, 9), EIGHT, root) == Placement(2, (0, 1))
+    assert place(2, "off", EIGHT, root) == Placement(2)
+
+
+def test_workers_stay_on_the_named_core_and_the_caller_is_given_back(run_script):
+    core = max(allowed_cores())
+    script = f"""
+        import os
+        from layers import convolution
+        from support import delegated, run, seeded_inputs
+
+        interpreter = delegated(convolution((1, 40, 40, 32), 32), {{"number-of-threads": 3, "affinity": {core}}})
+        mine, before = os.sched_getaffinity(0), set(os.listdir("/proc/self/task"))
+        run(interpreter, seeded_inputs(interpreter))
+        workers = set(os.listdir("/proc/self/task")) - before
+        print(os.sched_getaffinity(0) == mine, {{core for task in workers for core in os.sched_getaffinity(int(task))}})
+    """
+    # A container's quota may leave room for no worker.
+    cores = {core} if place(3, (core,), {core}).threads > 1 else set()
+    assert run_script(script).stdout.strip() == f"True {cores}"
+
+
+@pytest.mark.parametrize("affinity", ["off", "auto", min(allowed_cores()), f"0-{os.cpu_count()}"])
+def test_the_answers_do_not_change(affinity):
+    check(convolution((1, 20, 20, 16), 16), {"number-of-threads": 2, "affinity": affinity})
+
+
+@pytest.mark.parametrize("affinity", ["big", "3-1", "-1", "1,,2", "0-99999", "1023"])
+def test_bad_cores_are_refused(affinity):
+    with pytest.raises(ValueError, match="option affinity: expected"):
+        delegated(convolution((1, 4, 4, 2), 2), {"affinity": affinity})
