@@ -23,22 +23,49 @@ if(NOT APPLE)
   target_link_options(tercel PRIVATE "LINKER:--version-script=${PROJECT_SOURCE_DIR}/native/plugin/exports.map")
 endif()
 
-# The same kernel sources, compiled once for each instruction set into a namespace of that name.
-function(add_kernels isa)
-  add_library(kernels_${isa} OBJECT ${kernel_sources})
-  string(TOUPPER ${isa} upper_isa)
-  target_compile_definitions(kernels_${isa} PRIVATE TERCEL_ISA=${isa} TERCEL_ISA_${upper_isa})
+# Compiles sources into the namespace `name`, with the SIMD wrapper and the stages of `base`.
+function(add_variant name base sources)
+  add_library(kernels_${name} OBJECT ${sources})
+  string(TOUPPER ${base} simd)
+  target_compile_definitions(kernels_${name} PRIVATE TERCEL_ISA=${name} TERCEL_BASE_ISA=${base} TERCEL_ISA_${simd})
   # Without contraction, a multiply and an add fuse only where a kernel says so, and rounding is predictable.
-  target_compile_options(kernels_${isa} PRIVATE -O2 -ffp-contract=off -fwrapv -fno-math-errno
-                                                -fno-strict-aliasing -fno-exceptions -fopenmp-simd ${ARGN})
-  target_compile_definitions(tercel PRIVATE TERCEL_HAS_${upper_isa})
-  target_link_libraries(tercel PRIVATE kernels_${isa})
+  target_compile_options(kernels_${name} PRIVATE -O2 -ffp-contract=off -fwrapv -fno-math-errno
+                                                 -fno-strict-aliasing -fno-exceptions -fopenmp-simd ${ARGN})
+  target_link_libraries(tercel PRIVATE kernels_${name})
 endfunction()
 
-add_kernels(portable)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+# The same kernel sources, once for each instruction set.
+function(add_kernels isa)
+  add_variant(${isa} ${isa} "${kernel_sources}" ${ARGN})
+endfunction()
+
+# The compiler knows the target, where CMAKE_SYSTEM_PROCESSOR names a 64-bit kernel under a 32-bit system.
+include(CheckCXXSymbolExists)
+check_cxx_symbol_exists(__x86_64__ "" TERCEL_X86_64)
+check_cxx_symbol_exists(__aarch64__ "" TERCEL_ARM64)
+check_cxx_symbol_exists(__arm__ "" TERCEL_ARM32)
+
+set(gemm_bytes native/extensions/gemm_bytes.cc)
+if(TERCEL_X86_64)
+  set(avx512 -mfma -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  add_kernels(portable)
+  add_kernels(sse4 -msse4.1)
   add_kernels(avx2 -mavx2 -mfma)
-  add_kernels(avx512 -mfma -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  add_kernels(avx512 ${avx512})
+  add_variant(vnni avx512 ${gemm_bytes} ${avx512} -mavx512vnni)
+  add_variant(vnni_stand_in portable ${gemm_bytes})
+elseif(TERCEL_ARM64)
+  add_kernels(neon)
+  add_variant(dotprod neon ${gemm_bytes} -march=armv8.2-a+dotprod)
+  add_variant(i8mm neon ${gemm_bytes} -march=armv8.2-a+dotprod+i8mm)
+  add_variant(fp16 neon native/extensions/gemm_half.cc -march=armv8.2-a+fp16)
+elseif(TERCEL_ARM32)
+  add_kernels(portable)
+  # GCC uses NEON for float vectors only if told that denormals do not matter. The rest of that flag is undone.
+  set(gcc_neon -funsafe-math-optimizations -fno-associative-math -fno-reciprocal-math -fsigned-zeros)
+  add_kernels(neon -march=armv7-a -mfpu=neon "$<$<CXX_COMPILER_ID:GNU>:${gcc_neon}>")
+else()
+  add_kernels(portable)
 endif()
 
 install(TARGETS tercel LIBRARY DESTINATION tercel)

@@ -24,6 +24,7 @@ class Options:
     number_of_threads: int | None = None  # None for as many as the interpreter has
     logging_severity: str = "warning"
     disable_tflite_runtime_fallback: bool = False
+    reduce_fp32_to_fp16: bool = False
     isa: str = "auto"
     winograd: str = "auto"  # or "off", "f2", "f4"
     keep_tensors: tuple[str, ...] = ()  # names and indices
@@ -90,6 +91,7 @@ def _readers(backends: Iterable[str], isas: Iterable[str]) -> dict[str, Reader]:
         "number-of-threads": _thread_count,
         "logging-severity": _one_of(SEVERITIES),
         "disable-tflite-runtime-fallback": _boolean,
+        "reduce-fp32-to-fp16": _boolean,
         "isa": _one_of(["auto", *isas]),
         "winograd": _one_of(["auto", "off", "f2", "f4"], **switch),
         "keep-tensors": _tensors,

@@ -1,13 +1,10 @@
 // Depthwise convolution with one filter for each channel. Taps that fall on padding are skipped.
-//
-// int8 values are multiplied as floats, which is exact while the sums stay under 2^24. A fused multiply-add
-// on one value is as fast as a multiply and an add on a pair, and needs no interleaving.
 #include "kernels/epilogue.h"
 
 namespace tercel::TERCEL_ISA {
 namespace {
 
-// A task is a band of output rows of one image. Weights are [vector of channels][bias, then taps][kLanes].
+// A task is a band of output rows of one image. Weights are [block of channels][bias, then taps][channel].
 TERCEL_ARGS(DepthwiseArgs, {
   Ref in, weights, epilogue;
   Int height, width, channels, in_stride, zero_point;
@@ -16,93 +13,138 @@ TERCEL_ARGS(DepthwiseArgs, {
 });
 
 // Outputs along a row that are computed together, so that neighbours share their loads.
-constexpr int kRun = 8;
+constexpr int kRun = kIsNeon && kRegisters == 16 ? 4 : 8;
+
+// Each kind of Taps multiplies kVectors of channels by one vector of weights.
+struct FloatTaps {
+  using Item = float;
+  using Value = F32;
+  using Sum = F32;
+  using Output = FloatOutput;
+  static constexpr int kVectors = 1;
+  template <bool kWhole>
+  static TERCEL_INLINE F32 Read(const float* from, int32_t, Int count) {
+    return kWhole ? Load(from) : LoadFirst(from, count);
+  }
+  static TERCEL_INLINE void Add(F32 (&sums)[1], F32 value, F32 weight) { AddProduct(sums[0], value, weight); }
+};
+
+#ifdef TERCEL_ISA_NEON
+struct Int8Taps {
+  using Item = int8_t;
+  using Value = I16;
+  using Sum = I32;
+  using Output = QuantizedOutput;
+  static constexpr int kVectors = 2;
+  template <bool kWhole>
+  static TERCEL_INLINE I16 Read(const int8_t* from, int32_t zero_point, Int count) {
+    if (kWhole) return vsubl_s8(vld1_s8(from), vdup_n_s8(zero_point));
+    return WidenFirst(from, count) - int16_t(zero_point);
+  }
+  static TERCEL_INLINE void Add(I32 (&sums)[2], I16 value, I16 weight) {
+    AddWideningProducts(sums, value, weight);
+  }
+};
+#else
+// Multiplies as floats, which is exact while the sums stay under 2^24. A fused multiply-add on one value is
+// as fast as a multiply and an add on a pair, and needs no interleaving.
+struct Int8Taps : FloatTaps {
+  using Item = int8_t;
+  using Output = QuantizedOutput;
+  template <bool kWhole>
+  static TERCEL_INLINE F32 Read(const int8_t* from, int32_t zero_point, Int count) {
+    return ToFloat((kWhole ? Load(from) : LoadFirst(from, count)) - zero_point);
+  }
+};
+#endif
 
 template <class Item>
 struct Run {
   const Item* image;
-  I32 zero_point;
-  Int offset;  // of the first tap of the first row in the image; it may lie to the left of the image
-  Int rows, row_stride, pixel_stride;
-  Int begin, end;  // the input columns, counted from the first tap, that are in the image
-  const float* weights;
-  Int first_tap, pixel, pixels;
+  int32_t zero_point;
+  intptr_t offset;  // of the first tap of the first row in the image; it may lie to the left of the image
+  intptr_t rows, row_stride, pixel_stride;
+  intptr_t begin, end;  // the input columns, counted from the first tap, that are in the image
+  const char* weights;
+  intptr_t first_tap, pixel, pixels;
 };
 
 enum Border { kNone, kColumns, kColumnsAndChannels };
 
-template <Border kBorder>
-TERCEL_INLINE F32 Read(const float* from, I32, Int lanes) {
-  return kBorder == kColumnsAndChannels ? LoadFirst(from, lanes) : Load(from);
-}
-
-template <Border kBorder>
-TERCEL_INLINE F32 Read(const int8_t* from, I32 zero_point, Int lanes) {
-  return ToFloat((kBorder == kColumnsAndChannels ? LoadFirst(from, lanes) : Load(from)) - zero_point);
-}
-
-template <int kSize, int kStride, Border kBorder, class Item>
-TERCEL_INLINE void AddRow(const DepthwiseArgs& args, const Run<Item>& run, Int offset, const float* weights,
-                          Int lanes, F32 (&sums)[kRun][1]) {
-  const Int begin = run.begin, end = run.end, pixel_stride = run.pixel_stride;
+template <class Taps, int kSize, int kStride, Border kBorder>
+TERCEL_INLINE void AddRow(const DepthwiseArgs& args, const Run<typename Taps::Item>& run, intptr_t offset,
+                          const char* weights, Int count, typename Taps::Sum (&sums)[kRun][Taps::kVectors]) {
+  using Value = typename Taps::Value;
+  const intptr_t begin = run.begin, end = run.end, pixel_stride = run.pixel_stride;
+  const auto read = [&](intptr_t at) __attribute__((always_inline)) {
+    return Taps::template Read<kBorder != kColumnsAndChannels>(run.image + at, run.zero_point, count);
+  };
   if constexpr (kSize == 0) {
-    for (Int tap = 0; tap < args.size_x; ++tap) {
-      const F32 weight = Load(weights + tap * kLanes);
-      Int x = tap * args.dilation_x;
+    for (intptr_t tap = 0; tap < args.size_x; ++tap) {
+      const Value weight = LoadAs<Value>(weights + tap * kVectorBytes);
+      intptr_t x = tap * args.dilation_x;
       TERCEL_UNROLL for (int i = 0; i < kRun; ++i, x += args.stride_x) {
-        if (kBorder != kNone && (x < begin || x >= end)) continue;
-        sums[i][0] = MulAdd(Read<kBorder>(run.image + (offset + x * pixel_stride), run.zero_point, lanes),
-                            weight, sums[i][0]);
+        if (kBorder == kNone || (x >= begin && x < end))
+          Taps::Add(sums[i], read(offset + x * pixel_stride), weight);
       }
     }
   } else {
-    F32 taps[kSize];
-    TERCEL_UNROLL for (int tap = 0; tap < kSize; ++tap) taps[tap] = Load(weights + tap * kLanes);
+    Value taps[kSize];
+    TERCEL_UNROLL for (int tap = 0; tap < kSize; ++tap) taps[tap] =
+        LoadAs<Value>(weights + tap * kVectorBytes);
     TERCEL_UNROLL for (int x = 0; x < (kRun - 1) * kStride + kSize; ++x, offset += pixel_stride) {
       asm("" : "+r"(offset));  // else the compiler keeps an offset for each column, on the stack
       if (kBorder != kNone && x >= end) break;
       if (kBorder != kNone && x < kSize && x < begin) continue;
-      const F32 value = Read<kBorder>(run.image + offset, run.zero_point, lanes);
+      const Value value = read(offset);
       TERCEL_UNROLL for (int i = 0; i < kRun; ++i) {
         const int tap = x - i * kStride;
-        if (tap >= 0 && tap < kSize) AddProduct(sums[i][0], value, taps[tap]);
+        if (tap >= 0 && tap < kSize) Taps::Add(sums[i], value, taps[tap]);
       }
     }
   }
 }
 
-template <int kSize, int kStride, Border kBorder, class Item, class Output>
-void ComputeRun(const DepthwiseArgs& args, const Run<Item>& run, const Output& output, Int channel, Int end) {
-  const Int vector_weights = 1 + args.size_y * args.size_x, row_weights = args.size_x * kLanes;
-  for (; channel < end; channel += kLanes) {
-    const Int lanes = kBorder == kColumnsAndChannels ? end - channel : kLanes;
-    const float* weights = run.weights + channel * vector_weights;
-    F32 sums[kRun][1];
-    TERCEL_UNROLL for (auto& sum : sums) sum[0] = Load(weights);
-    weights += (1 + run.first_tap) * kLanes;
-    for (Int row = 0; row < run.rows; ++row, weights += row_weights) {
-      AddRow<kSize, kStride, kBorder>(args, run, run.offset + row * run.row_stride + channel, weights, lanes,
-                                      sums);
+template <class Taps, int kSize, int kStride, Border kBorder>
+__attribute__((noinline)) void ComputeRun(const DepthwiseArgs& args, const Run<typename Taps::Item>& run,
+                                          const typename Taps::Output& output, intptr_t channel,
+                                          intptr_t end) {
+  using Sum = typename Taps::Sum;
+  constexpr int kVectors = Taps::kVectors, kChannels = kVectors * kLanes;
+  const intptr_t block_bytes = (kVectors + args.size_y * args.size_x) * kVectorBytes;
+  const intptr_t row_bytes = args.size_x * kVectorBytes;
+  for (; channel < end; channel += kChannels) {
+    const Int count = kBorder == kColumnsAndChannels ? (end - channel) % kChannels : kChannels;
+    const char* weights = run.weights + uintptr_t(channel) / kChannels * block_bytes;
+    Sum sums[kRun][kVectors];
+    TERCEL_UNROLL for (auto& sum : sums) {
+      TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) sum[v] = LoadAs<Sum>(weights + v * kVectorBytes);
     }
-    output.Write(sums, run.pixel, kBorder == kNone ? kRun : run.pixels, channel, lanes);
+    weights += (kVectors + run.first_tap) * kVectorBytes;
+    for (intptr_t row = 0; row < run.rows; ++row, weights += row_bytes) {
+      AddRow<Taps, kSize, kStride, kBorder>(args, run, run.offset + row * run.row_stride + channel, weights,
+                                            count, sums);
+    }
+    output.Write(sums, run.pixel, kBorder == kNone ? kRun : run.pixels, channel, count);
   }
 }
 
 // kSize and kStride are those along a row. A size of 0 takes any size, stride and dilation; the others need
 // less padding on the left than their size.
-template <class Item, class Output, int kSize, int kStride>
+template <class Taps, int kSize, int kStride>
 void Depthwise(const DepthwiseArgs& args, const Task& task) {
   const Int image = task.index / args.bands, first_y = task.index % args.bands * args.band_rows;
   const Int end_y = Min(first_y + args.band_rows, args.out_height);
-  const Int whole = args.channels / kLanes * kLanes;
+  using Item = typename Taps::Item;
+  const Int whole = args.channels - args.channels % (Taps::kVectors * kLanes);
   const Int span = (kRun - 1) * args.stride_x + (args.size_x - 1) * args.dilation_x + 1;
-  const Output output(*task.At<const Epilogue>(args.epilogue), task);
+  const typename Taps::Output output(*task.At<const Epilogue>(args.epilogue), task);
   Run<Item> run;
-  run.zero_point = Splat(int32_t(args.zero_point));
+  run.zero_point = args.zero_point;
   run.image = task.At<const Item>(args.in) + image * args.height * args.width * args.in_stride;
   run.pixel_stride = args.in_stride;
   run.row_stride = args.dilation_y * args.width * run.pixel_stride;
-  run.weights = task.At<const float>(args.weights);
+  run.weights = task.At<const char>(args.weights);
   for (Int y = first_y; y < end_y; ++y) {
     Int top = y * args.stride_y - args.pad_top, skipped = 0;
     for (; top < 0; top += args.dilation_y) ++skipped;
@@ -116,35 +158,30 @@ void Depthwise(const DepthwiseArgs& args, const Task& task) {
       run.begin = -left, run.end = args.width - left;
       run.pixel = row_pixel + x, run.pixels = args.out_width - x;
       if (left >= 0 && span <= run.end && run.pixels >= kRun) {
-        ComputeRun<kSize, kStride, kNone>(args, run, output, 0, whole);
+        ComputeRun<Taps, kSize, kStride, kNone>(args, run, output, 0, whole);
       } else {
-        ComputeRun<kSize, kStride, kColumns>(args, run, output, 0, whole);
+        ComputeRun<Taps, kSize, kStride, kColumns>(args, run, output, 0, whole);
       }
       if (whole < args.channels) {
-        ComputeRun<kSize, kStride, kColumnsAndChannels>(args, run, output, whole, args.channels);
+        ComputeRun<Taps, kSize, kStride, kColumnsAndChannels>(args, run, output, whole, args.channels);
       }
     }
     output.RunStages(row_pixel, args.out_width, 0, args.channels);
   }
 }
 
-template <class Item, class Output, int kSize, int kStride>
+template <class Taps, int kSize, int kStride>
 constexpr Kernel Variant(const char* name) {
-  return {name, Entry<DepthwiseArgs, Depthwise<Item, Output, kSize, kStride>>, kDepthwiseArgsLayout, kRun,
-          kLanes};
+  return {name, Entry<DepthwiseArgs, Depthwise<Taps, kSize, kStride>>, kDepthwiseArgsLayout, kRun,
+          Taps::kVectors * kLanes};
 }
 
 constexpr Kernel kKernels[] = {
-    Variant<float, FloatOutput, 0, 0>("depthwise_float32"),
-    Variant<float, FloatOutput, 3, 1>("depthwise_3s1_float32"),
-    Variant<float, FloatOutput, 3, 2>("depthwise_3s2_float32"),
-    Variant<float, FloatOutput, 5, 1>("depthwise_5s1_float32"),
-    Variant<float, FloatOutput, 5, 2>("depthwise_5s2_float32"),
-    Variant<int8_t, QuantizedOutput, 0, 0>("depthwise_int8"),
-    Variant<int8_t, QuantizedOutput, 3, 1>("depthwise_3s1_int8"),
-    Variant<int8_t, QuantizedOutput, 3, 2>("depthwise_3s2_int8"),
-    Variant<int8_t, QuantizedOutput, 5, 1>("depthwise_5s1_int8"),
-    Variant<int8_t, QuantizedOutput, 5, 2>("depthwise_5s2_int8"),
+    Variant<FloatTaps, 0, 0>("depthwise_float32"),     Variant<FloatTaps, 3, 1>("depthwise_3s1_float32"),
+    Variant<FloatTaps, 3, 2>("depthwise_3s2_float32"), Variant<FloatTaps, 5, 1>("depthwise_5s1_float32"),
+    Variant<FloatTaps, 5, 2>("depthwise_5s2_float32"), Variant<Int8Taps, 0, 0>("depthwise_int8"),
+    Variant<Int8Taps, 3, 1>("depthwise_3s1_int8"),     Variant<Int8Taps, 3, 2>("depthwise_3s2_int8"),
+    Variant<Int8Taps, 5, 1>("depthwise_5s1_int8"),     Variant<Int8Taps, 5, 2>("depthwise_5s2_int8"),
 };
 
 }  // namespace

@@ -8,10 +8,10 @@ namespace tercel::TERCEL_ISA {
 
 // A float output, in order: add the residual, which may have fewer channels than the output; multiply
 // negative values by the slope; clamp. An int8 output: scale, round, add the zero point, clamp.
-// Then the stages run. Strides count elements. The arrays with a value for each channel are padded by a
-// vector.
+// Then the stages run. Strides count elements. The arrays with a value for each channel are padded by two
+// vectors.
 TERCEL_ARGS(Epilogue, {
-  Ref out, residual, slope, scales, offsets, pixel_scales, stages;
+  Ref out, residual, slope, scales, offsets, pixel_scales, pixel_zero_points, weight_sums, stages;
   Int out_stride, residual_stride, residual_channels, stage_count, clamps, zero_point;
   Real low, high;
 });
@@ -106,14 +106,21 @@ class FloatOutput : public OutputMatrix<float> {
   float low_, high_;
 };
 
-// For a layer with integer weights whose float input was quantized as it ran.
+// For a layer with integer weights whose float input was quantized as it ran. A product of bytes leaves the
+// zero points of that input to be allowed for here.
 class DequantizedOutput : public FloatOutput {
  public:
   using FloatOutput::FloatOutput;
+  Int first_weight_sum = 0;  // each matrix of a batch may have its own weights
 
   template <int kVectors>
   TERCEL_INLINE void Write(I32 (&row)[1][kVectors], Int pixel, Int, Int column, Int columns) const {
     const float pixel_scale = task_.At<const float>(epilogue_.pixel_scales)[pixel];
+    if (const auto* zero_points = task_.At<const int32_t>(epilogue_.pixel_zero_points)) {
+      const int32_t* weight_sums = task_.At<const int32_t>(epilogue_.weight_sums) + first_weight_sum + column;
+      TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) row[0][v] -=
+          Load(weight_sums + v * kLanes) * zero_points[pixel];
+    }
     F32 values[1][kVectors];
     TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) {
       const F32 scale = Load(task_.At<const float>(epilogue_.scales) + column + v * kLanes) * pixel_scale;

@@ -49,6 +49,7 @@ struct Kernel {
   const char* layout;
   Int tile_rows = 0;
   Int tile_columns = 0;
+  Int tile_depth = 0;  // how many values of a row are multiplied as one
 };
 
 struct KernelList {

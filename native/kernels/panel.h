@@ -7,8 +7,12 @@ namespace tercel::TERCEL_ISA {
 
 constexpr int kPanelVectors = kRegisters == 32 ? 4 : 2;
 constexpr int kPanelColumns = kPanelVectors * kLanes;
-// Eight row pointers are as many as x86 has registers for.
-constexpr int TileRows(int vectors) { return vectors == kPanelVectors ? 6 : 8; }
+// Eight row pointers are as many as x86 has registers for. NEON holds a vector of input for each row too.
+constexpr int TileRows(int vectors) {
+  if (kIsNeon && kRegisters == 16) return 4;
+  if (kIsNeon && vectors == 3) return 7;
+  return vectors == kPanelVectors ? 6 : 8;
+}
 
 // A row of input is a list of runs of 4-byte items, each at an offset from the row's pointer.
 TERCEL_ARGS(Segment, { Int offset_bytes, length; });
@@ -25,6 +29,7 @@ struct Panel {
   Int start_stride_bytes;
   char* sums;  // if not null, the sums go here, densely, and not to the output
   Int pixel, column;
+  const char* row_terms;  // for products of bytes: if not null, a vector for each row to take from its sums
 };
 
 TERCEL_INLINE Int PanelRowBytes(Int columns) { return DivideUp(columns, kLanes) * kVectorBytes; }

@@ -1,7 +1,8 @@
 // The register tiles of a panel product, for any arithmetic.
 //
-// `Math` has the type of a Sum, the kWeightBytes that make one vector, LoadWeights(pointer), and
-// Accumulate(sums of one row, pointer to an input item, weight vectors).
+// `Math` derives from ItemMath, and adds Accumulate(sums of one row, pointer to an input item, weight
+// vectors). For NEON it also has AccumulateLane<lane, column of the tile>(tile, weights, a vector of items
+// for each row).
 #pragma once
 
 #include "kernels/panel.h"
@@ -12,7 +13,7 @@ constexpr Int kCacheLineBytes = 64;
 
 template <class Math, int kRows, int kVectors>
 TERCEL_INLINE void AccumulateItem(typename Math::Sum (&tile)[kRows][kVectors],
-                                  const char* const (&rows)[kRows], Int offset, const char* weights) {
+                                  const char* const (&rows)[kRows], intptr_t offset, const char* weights) {
   typename Math::Sum vectors[kVectors];
   TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) {
     vectors[v] = Math::LoadWeights(weights + v * Math::kWeightBytes);
@@ -20,12 +21,100 @@ TERCEL_INLINE void AccumulateItem(typename Math::Sum (&tile)[kRows][kVectors],
   TERCEL_UNROLL for (int r = 0; r < kRows; ++r) Math::Accumulate(tile[r], rows[r] + offset, vectors);
 }
 
-// Does `tiles` tiles from row `row` on. Each pass of the inner loop prefetches and moves `ahead` by `step`.
+// Fetches the weights that come next, a step at a time.
+struct Prefetcher {
+  TERCEL_INLINE void Advance() {
+    __builtin_prefetch(reinterpret_cast<const void*>(next), 0, 2);
+    next += step;
+  }
+  uintptr_t next, step;
+};
+
+#ifdef TERCEL_ISA_NEON
+// The first kItems of one vector of each row. Weights are loaded a turn before they are needed.
+template <class Math, int kItems, int kTurn = 0, class Sum, int kRows, int kVectors>
+TERCEL_INLINE void AccumulateLanes(Sum (&tile)[kRows][kVectors], const Sum (&inputs)[kRows],
+                                   const char* weights, Sum current) {
+  if constexpr (kTurn + 1 < kItems * kVectors) {
+    const Sum following = LoadInOrder<Sum>(weights + (kTurn + 1) * kVectorBytes);
+    Math::template AccumulateLane<kTurn / kVectors, kTurn % kVectors>(tile, current, inputs);
+    AccumulateLanes<Math, kItems, kTurn + 1>(tile, inputs, weights, following);
+  } else {
+    Math::template AccumulateLane<kItems - 1, kVectors - 1>(tile, current, inputs);
+  }
+}
+
+// The bytes of weights that are multiplied for each prefetch.
+constexpr int PrefetchInterval(int row_bytes) { return 4 * row_bytes; }
+
+template <class Math, class Sum, int kRows, int kVectors>
+TERCEL_INLINE void AccumulateSegment(Sum (&tile)[kRows][kVectors], const char* const (&rows)[kRows],
+                                     intptr_t offset, intptr_t length, const char*& weights,
+                                     Prefetcher& prefetcher) {
+  constexpr int kRowBytes = kVectors * Math::kWeightBytes;
+  for (const intptr_t end = offset + length / 4 * 16; offset != end; offset += 16, weights += 4 * kRowBytes) {
+    const Sum first = LoadInOrder<Sum>(weights);
+    Sum inputs[kRows];
+    TERCEL_UNROLL for (int r = 0; r < kRows; ++r) inputs[r] = LoadInOrder<Sum>(rows[r] + offset);
+    prefetcher.Advance();
+    AccumulateLanes<Math, 4>(tile, inputs, weights, first);
+  }
+  for (const intptr_t end = offset + (length & 3) * 4; offset != end; offset += 4, weights += kRowBytes) {
+    Sum inputs[kRows];
+    TERCEL_UNROLL for (int r = 0; r < kRows; ++r) inputs[r] = (Sum)SplatPair(rows[r] + offset);
+    AccumulateLanes<Math, 1>(tile, inputs, weights, LoadInOrder<Sum>(weights));
+  }
+}
+#else
+constexpr int PrefetchInterval(int row_bytes) {
+  return row_bytes > kCacheLineBytes ? row_bytes : 2 * row_bytes;
+}
+
+template <class Math, class Sum, int kRows, int kVectors>
+TERCEL_INLINE void AccumulateSegment(Sum (&tile)[kRows][kVectors], const char* const (&rows)[kRows],
+                                     intptr_t offset, intptr_t length, const char*& weights,
+                                     Prefetcher& prefetcher) {
+  constexpr int kRowBytes = kVectors * Math::kWeightBytes;
+  const intptr_t end = offset + length * 4;
+  if (length & 1) {
+    AccumulateItem<Math>(tile, rows, offset, weights);
+    offset += 4, weights += kRowBytes;
+  }
+  for (; offset != end; offset += 8, weights += 2 * kRowBytes) {
+    AccumulateItem<Math>(tile, rows, offset, weights);
+    prefetcher.Advance();
+    AccumulateItem<Math>(tile, rows, offset + 4, weights + kRowBytes);
+    if constexpr (PrefetchInterval(kRowBytes) == kRowBytes) prefetcher.Advance();
+  }
+}
+#endif
+
+// What most arithmetics have in common: one vector of weights for each item and vector of sums.
+template <class Math, class SumType>
+struct ItemMath {
+  using Sum = SumType;
+  static constexpr int kWeightBytes = kVectorBytes;
+  static constexpr bool kHasRowTerms = false;
+  static constexpr int Rows(int vectors) { return TileRows(vectors); }
+  static TERCEL_INLINE Sum LoadWeights(const char* from) { return LoadAs<Sum>(from); }
+
+  template <int kRows, int kVectors>
+  static TERCEL_INLINE void Sweep(const Panel& panel, const char* const (&rows)[kRows],
+                                  Sum (&tile)[kRows][kVectors], Prefetcher& prefetcher) {
+    const char* weights = panel.weights;
+    for (const Segment* segment = panel.segments; segment != panel.segments + panel.segment_count;
+         ++segment) {
+      AccumulateSegment<Math>(tile, rows, segment->offset_bytes, segment->length, weights, prefetcher);
+    }
+  }
+};
+
+// Does `tiles` tiles from row `row` on.
 template <class Math, int kVectors, int kRows, class Output>
-void MultiplyTiles(const Panel& panel, const Output* output, Int row, Int tiles, uintptr_t& ahead, Int step) {
+__attribute__((noinline)) void MultiplyTiles(const Panel& panel, const Output* output, Int row, Int tiles,
+                                             Prefetcher& shared) {
   using Sum = typename Math::Sum;
-  constexpr Int kRowBytes = kVectors * Math::kWeightBytes;
-  uintptr_t next = ahead;
+  Prefetcher prefetcher = shared;
   for (; tiles > 0; --tiles, row += kRows) {
     Sum tile[kRows][kVectors];
     const char* rows[kRows];
@@ -34,26 +123,14 @@ void MultiplyTiles(const Panel& panel, const Output* output, Int row, Int tiles,
       rows[r] = panel.rows[row + r];
       TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) tile[r][v] = LoadAs<Sum>(start + v * kVectorBytes);
     }
-    const char* weights = panel.weights;
-    for (const Segment* segment = panel.segments; segment != panel.segments + panel.segment_count;
-         ++segment) {
-      Int offset = segment->offset_bytes;
-      const Int end = offset + segment->length * 4;
-      if (segment->length & 1) {
-        AccumulateItem<Math>(tile, rows, offset, weights);
-        offset += 4, weights += kRowBytes;
-      }
-      for (; offset != end; offset += 8, weights += 2 * kRowBytes) {
-        AccumulateItem<Math>(tile, rows, offset, weights);
-        __builtin_prefetch(reinterpret_cast<const void*>(next), 0, 2);
-        next += step;
-        AccumulateItem<Math>(tile, rows, offset + 4, weights + kRowBytes);
-        if constexpr (kRowBytes > kCacheLineBytes) {
-          __builtin_prefetch(reinterpret_cast<const void*>(next), 0, 2);
-          next += step;
+    if constexpr (Math::kHasRowTerms) {
+      if (const char* terms = panel.row_terms) {
+        TERCEL_UNROLL for (int r = 0; r < kRows; ++r) {
+          TERCEL_UNROLL for (Sum& sum : tile[r]) sum -= LoadAs<Sum>(terms + (row + r) * kVectorBytes);
         }
       }
     }
+    Math::Sweep(panel, rows, tile, prefetcher);
     if (char* sums = panel.sums) {
       TERCEL_UNROLL for (int r = 0; r < kRows; ++r) {
         TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) {
@@ -64,15 +141,15 @@ void MultiplyTiles(const Panel& panel, const Output* output, Int row, Int tiles,
       output->Write(tile, panel.pixel + row, kRows, panel.column, panel.columns);
     }
   }
-  ahead = next;
+  shared.next = prefetcher.next;
 }
 
-template <class Math, int kVectors, int kRows = TileRows(kVectors), class Output>
+template <class Math, int kVectors, int kRows = Math::Rows(kVectors), class Output>
 TERCEL_INLINE void MultiplyTilesOfHeight(Int height, const Panel& panel, const Output* output, Int row,
-                                         Int tiles, uintptr_t& ahead, Int step) {
-  if (height == kRows) return MultiplyTiles<Math, kVectors, kRows>(panel, output, row, tiles, ahead, step);
+                                         Int tiles, Prefetcher& prefetcher) {
+  if (height == kRows) return MultiplyTiles<Math, kVectors, kRows>(panel, output, row, tiles, prefetcher);
   if constexpr (kRows > 1) {
-    MultiplyTilesOfHeight<Math, kVectors, kRows - 1>(height, panel, output, row, tiles, ahead, step);
+    MultiplyTilesOfHeight<Math, kVectors, kRows - 1>(height, panel, output, row, tiles, prefetcher);
   }
 }
 
@@ -83,15 +160,15 @@ TERCEL_INLINE void MultiplyPanelWith(const Panel& panel, const Output* output) {
   }
   constexpr uint32_t kRowBytes = kVectors * Math::kWeightBytes;
   // Tiles of even height: one short tile at the end would wait on its own sums.
-  const uint32_t rows = panel.row_count, tiles = DivideUp(rows, TileRows(kVectors));
+  const uint32_t rows = panel.row_count, tiles = (rows - 1) / Math::Rows(kVectors) + 1;
   const Int height = rows / tiles, taller = rows % tiles;
   // Spread over all the tiles, so that memory works as long as the multipliers do.
-  constexpr uint32_t kBytesPerPrefetch = kRowBytes > kCacheLineBytes ? kRowBytes : 2 * kRowBytes;
-  const Int step = Min((kBytesPerPrefetch + tiles - 1) / tiles, 2 * kCacheLineBytes);
-  uintptr_t ahead = reinterpret_cast<uintptr_t>(panel.weights) + panel.depth * kRowBytes;
-  if (taller) MultiplyTilesOfHeight<Math, kVectors>(height + 1, panel, output, 0, taller, ahead, step);
-  MultiplyTilesOfHeight<Math, kVectors>(height, panel, output, taller * (height + 1), tiles - taller, ahead,
-                                        step);
+  Prefetcher prefetcher{
+      reinterpret_cast<uintptr_t>(panel.weights) + uintptr_t(panel.depth) * kRowBytes,
+      uintptr_t(Min((PrefetchInterval(kRowBytes) + tiles - 1) / tiles, 2 * kCacheLineBytes))};
+  if (taller) MultiplyTilesOfHeight<Math, kVectors>(height + 1, panel, output, 0, taller, prefetcher);
+  MultiplyTilesOfHeight<Math, kVectors>(height, panel, output, taller * (height + 1), tiles - taller,
+                                        prefetcher);
 }
 
 template <class Math, int kVectors = kRowPanelVectors>

@@ -36,20 +36,35 @@ TERCEL_INLINE void PutSteps(int16_t* to, I32 steps, float, Int count) {
   for (Int i = 0; i < count; ++i) to[i] = values[i];
 }
 
+TERCEL_INLINE void PutSteps(int8_t* to, I32 stored, float, Int count) {
+  StoreUpTo(to, stored << 24 >> 24, count);
+}
+
 // As floats, for a layer that multiplies in floats.
 TERCEL_INLINE void PutSteps(float* to, I32 steps, float scale, Int count) {
   StoreUpTo(to, ToFloat(steps) * scale, count);
+}
+
+// `shift` is added to each stored value.
+template <class Out>
+TERCEL_INLINE void QuantizeRow(const float* in, Out* out, Int columns, const RowQuantization& chosen,
+                               int32_t shift) {
+  for (Int c = 0; c < columns; c += kLanes) {
+    const F32 scaled = LoadUpTo(in + c, columns - c) * chosen.inverse + chosen.zero_point;
+    const I32 stored = RoundAwayToInt(Min(Max(Splat(chosen.low), scaled), Splat(127.0f)));
+    PutSteps(out + c, stored + shift, chosen.scale, columns - c);
+  }
+}
+
+TERCEL_INLINE int32_t ZeroPointOf(const RowQuantization& chosen) {
+  return RoundToInt(Splat(chosen.zero_point))[0];
 }
 
 // Returns the scale. The zero point is subtracted again, so the results need 9 bits.
 template <class Out>
 TERCEL_INLINE float QuantizeRow(const float* in, Out* out, Int columns, bool asymmetric) {
   const RowQuantization chosen = ChooseQuantization(in, columns, asymmetric);
-  for (Int c = 0; c < columns; c += kLanes) {
-    const F32 scaled = LoadUpTo(in + c, columns - c) * chosen.inverse + chosen.zero_point;
-    const I32 stored = RoundAwayToInt(Min(Max(Splat(chosen.low), scaled), Splat(127.0f)));
-    PutSteps(out + c, stored - RoundToInt(Splat(chosen.zero_point)), chosen.scale, columns - c);
-  }
+  QuantizeRow(in, out, columns, chosen, -ZeroPointOf(chosen));
   return chosen.scale;
 }
 

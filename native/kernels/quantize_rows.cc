@@ -5,9 +5,10 @@ namespace tercel::TERCEL_ISA {
 namespace {
 
 // Each row's scale is written `scale_repeats` times: once for each output pixel that depends on it.
+// For a result of bytes so is its zero point, and `offset` is added to both.
 TERCEL_ARGS(QuantizeRowsArgs, {
-  Ref in, out, scales;
-  Int rows, columns, task_rows, scale_repeats, asymmetric;
+  Ref in, out, scales, zero_points;
+  Int rows, columns, task_rows, scale_repeats, asymmetric, offset;
 });
 
 template <class Out>
@@ -16,13 +17,17 @@ void QuantizeRows(const QuantizeRowsArgs& args, const Task& task) {
   for (Int row = first; row < Min(first + args.task_rows, args.rows); ++row) {
     const float* in = task.At<const float>(args.in) + row * columns;
     Out* out = task.At<Out>(args.out) + row * columns;
-    const float scale = QuantizeRow(in, out, columns, args.asymmetric);
-    for (Int i = 0; i < args.scale_repeats; ++i)
-      task.At<float>(args.scales)[row * args.scale_repeats + i] = scale;
+    const RowQuantization chosen = ChooseQuantization(in, columns, args.asymmetric);
+    QuantizeRow(in, out, columns, chosen, sizeof(Out) == 1 ? args.offset : -ZeroPointOf(chosen));
+    for (Int pixel = row * args.scale_repeats; pixel < (row + 1) * args.scale_repeats; ++pixel) {
+      task.At<float>(args.scales)[pixel] = chosen.scale;
+      if (sizeof(Out) == 1) task.At<int32_t>(args.zero_points)[pixel] = ZeroPointOf(chosen) + args.offset;
+    }
   }
 }
 
 constexpr Kernel kKernels[] = {
+    {"quantize_rows_int8", Entry<QuantizeRowsArgs, QuantizeRows<int8_t>>, kQuantizeRowsArgsLayout},
     {"quantize_rows_int16", Entry<QuantizeRowsArgs, QuantizeRows<int16_t>>, kQuantizeRowsArgsLayout},
     {"quantize_rows_float32", Entry<QuantizeRowsArgs, QuantizeRows<float>>, kQuantizeRowsArgsLayout},
 };

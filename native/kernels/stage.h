@@ -4,6 +4,12 @@
 
 #include "simd/vector.h"
 
+// An extension of an instruction set runs the stages of that one.
+namespace tercel::TERCEL_BASE_ISA {
+extern const KernelList kFloatStages, kQuantizedStages, kScalarStages;
+KernelFunction StageFunction(Int number);
+}  // namespace tercel::TERCEL_BASE_ISA
+
 namespace tercel::TERCEL_ISA {
 
 // `function` is a position in the kernel table. The operand's strides count elements and may be zero.
@@ -24,16 +30,6 @@ struct Block {
   const Stage* stage;
 };
 
-// The lists of stages: float, quantized, and those that work on one value at a time.
-extern const KernelList kFloatStages, kQuantizedStages, kScalarStages;
-
-TERCEL_INLINE KernelFunction StageFunction(Int number) {
-  if (number < kFloatStages.count) return kFloatStages.kernels[number].function;
-  number -= kFloatStages.count;
-  if (number < kQuantizedStages.count) return kQuantizedStages.kernels[number].function;
-  return kScalarStages.kernels[number - kQuantizedStages.count].function;
-}
-
 TERCEL_INLINE const Real* NumbersOf(const void* block, const Task& task) {
   return task.At<const Real>(static_cast<const Block*>(block)->stage->numbers);
 }
@@ -41,7 +37,7 @@ TERCEL_INLINE const Real* NumbersOf(const void* block, const Task& task) {
 // The first stage reads `block.in`; the others work in place.
 TERCEL_INLINE void RunStages(Block block, Int count, const Task& task) {
   for (const Stage* end = block.stage + count; block.stage != end; ++block.stage) {
-    StageFunction(block.stage->function)(&block, task);
+    TERCEL_BASE_ISA::StageFunction(block.stage->function)(&block, task);
     block.in = block.out;
     block.in_stride = block.out_stride;
   }

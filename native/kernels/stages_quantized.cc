@@ -65,6 +65,17 @@ void Center(const void* block, const Task& task) {
   });
 }
 
+// Puts packed pairs of int16 in the order that NEON multiplies them in.
+[[maybe_unused]] void SplitPairs(const void* block, const Task&) {
+  ForEachRow<int32_t, int32_t>(BlockOf(block), true, [](const int32_t* in, int32_t* out, Int, Int count) {
+    using Words = int16_t __attribute__((vector_size(16)));
+    for (Int i = 0; i < count; i += 4) {
+      const Words pairs = LoadAs<Words>(in + i);
+      StoreAs(out + i, TERCEL_SHUFFLE(pairs, pairs, 0, 2, 4, 6, 1, 3, 5, 7));
+    }
+  });
+}
+
 // Numbers: a Requantizer's, then what to add to each sum.
 void RequantizeSums(const void* block, const Task& task) {
   const Requantizer requantize(NumbersOf(block, task));
@@ -121,6 +132,9 @@ constexpr Kernel kKernels[] = {
     {"quantize_float32", Quantize, kStageLayout},
     {"dequantize_int8", Dequantize, kStageLayout},
     {"center_int8", Center, kStageLayout},
+#ifdef TERCEL_ISA_NEON
+    {"split_pairs_int32", SplitPairs, kStageLayout},
+#endif
     {"requantize_int32", RequantizeSums, kStageLayout},
     {"compare_int8", CompareByKeys<false>, kStageLayout},
     {"compare_reversed_int8", CompareByKeys<true>, kStageLayout},

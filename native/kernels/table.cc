@@ -7,7 +7,7 @@ extern const KernelList kBilinearKernels, kCopyKernels, kDepthwiseKernels, kFloa
     kGemmKernels, kIntegerLstmKernels, kMapKernels, kNormalizationKernels, kPoolingKernels,
     kQuantizeRowsKernels, kReduceKernels, kSearchKernels, kSoftmaxKernels, kWinogradKernels;
 
-// The stages come first, in the order in which StageFunction counts them.
+// The stages come first, where StageFunction finds them soonest.
 extern const KernelList* const kKernelLists[] = {
     &kFloatStages,
     &kQuantizedStages,
@@ -30,5 +30,11 @@ extern const KernelList* const kKernelLists[] = {
     nullptr,
 };
 extern const int kVectorLanes = kLanes;
+
+KernelFunction StageFunction(Int number) {
+  const KernelList* const* list = kKernelLists;
+  for (; number >= (*list)->count; ++list) number -= (*list)->count;
+  return (*list)->kernels[number].function;
+}
 
 }  // namespace tercel::TERCEL_ISA

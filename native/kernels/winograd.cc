@@ -178,7 +178,7 @@ struct Winograd {
     }
 
     Segment segment{0, args.depth};
-    Panel panel{rows, tiles, &segment, 1, args.depth, nullptr, 0, kZeros, 0, nullptr, 0, 0};
+    Panel panel{rows, tiles, &segment, 1, args.depth, nullptr, 0, kZeros, 0, nullptr, 0, 0, nullptr};
     panel.weights = task.At<const char>(args.weights) + first_column * kRows * kColumns * args.depth * 4;
     for (Int column = first_column; column < end_column; column += args.panel_columns) {
       panel.columns = Min(args.panel_columns, end_column - column);

@@ -15,12 +15,14 @@ namespace {
 
 std::string Describe(const Kernel& kernel) {
   return std::string("[\"") + kernel.name + "\",\"" + kernel.layout + "\"," +
-         std::to_string(kernel.tile_rows) + "," + std::to_string(kernel.tile_columns) + "]";
+         std::to_string(kernel.tile_rows) + "," + std::to_string(kernel.tile_columns) + "," +
+         std::to_string(kernel.tile_depth) + "]";
 }
 
 std::string Describe(const InstructionSet& set) {
   std::string text = std::string("{\"name\":\"") + set.name + "\",\"lanes\":" + std::to_string(set.lanes) +
-                     ",\"usable\":" + (set.usable ? "true" : "false") + ",\"kernels\":[";
+                     ",\"usable\":" + (set.usable ? "true" : "false") +
+                     ",\"automatic\":" + (set.automatic ? "true" : "false") + ",\"kernels\":[";
   for (const Kernel* kernel : set.kernels) text += Describe(*kernel) + ",";
   text.back() = ']';
   return text + "}";

@@ -11,6 +11,7 @@ struct InstructionSet {
   const char* name;
   int lanes;  // 32-bit values in a vector
   bool usable;
+  bool automatic;  // false for one that only the isa option chooses
   std::vector<const Kernel*> kernels;
 };
 

@@ -20,6 +20,8 @@ TERCEL_INLINE I32 MultiplyFractions(I32 a, int32_t b) {
   };
   const U64 even = rounded_products((U64)a), odd = rounded_products((U64)a >> 32);
   return (LaneNumbers() & 1) ? (I32)(odd << 1) : (I32)(even >> 31);
+#elif defined(TERCEL_ISA_NEON)
+  return vqrdmulhq_n_s32(a, b);
 #else
   TERCEL_UNROLL for (int lane = 0; lane < kLanes; ++lane) a[lane] = MultiplyFractions(a[lane], b);
   return a;

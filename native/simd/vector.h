@@ -28,6 +28,14 @@ constexpr int kLanes = 4, kRegisters = 32;
 constexpr int kLanes = 4, kRegisters = 16;
 #endif
 
+// NEON multiplies by a lane of a register, and widens as it multiplies. It takes the weights of
+// AddPairProducts as the first of each pair and then the second, where the others take them pair by pair.
+#ifdef TERCEL_ISA_NEON
+constexpr bool kIsNeon = true;
+#else
+constexpr bool kIsNeon = false;
+#endif
+
 constexpr int kVectorBytes = kLanes * 4;
 using F32 = float __attribute__((vector_size(kVectorBytes)));
 using I32 = int32_t __attribute__((vector_size(kVectorBytes)));
@@ -81,6 +89,10 @@ TERCEL_INLINE Int DivideUp(Int value, Int divisor) { return (value + divisor - 1
 #include "simd/avx512.h"
 #elif defined(TERCEL_ISA_AVX2)
 #include "simd/avx2.h"
+#elif defined(TERCEL_ISA_SSE4)
+#include "simd/sse4.h"
+#elif defined(TERCEL_ISA_NEON)
+#include "simd/neon.h"
 #else
 #include "simd/portable.h"
 #endif

@@ -41,21 +41,21 @@ def bias_values(node: Node) -> Constant:
 
 
 @functools.lru_cache(maxsize=4096)
-def _measurements(key: str) -> list[int]:
+def _measurements(key: str) -> list[float]:
     """A place for the result, so that the cache need not hold the constant, whose model may be gone."""
     return []
 
 
-def largest_magnitude(constant: Constant) -> int:
-    """Of an integer constant. It is remembered, so that compiling for a new shape reads no weights."""
+def largest_magnitude(constant: Constant) -> float:
+    """It is remembered, so that compiling for a new shape reads no weights."""
     known = _measurements(constant.key)
     if not known:
         values = constant.read()
-        known.append(max(int(values.max()), -int(values.min())))
+        known.append(max(float(values.max(initial=0)), -float(values.min(initial=0))))
     return known[0]
 
 
-def largest_filter_sum(weights: Tensor, filter_axis: int) -> int:
+def largest_filter_sum(weights: Tensor, filter_axis: int) -> float:
     """The most that the magnitudes of one filter's weights add up to."""
 
     def sums(values: Array) -> Array:
@@ -64,18 +64,26 @@ def largest_filter_sum(weights: Tensor, filter_axis: int) -> int:
     return largest_magnitude(weight_values(weights).derive(("filter sums", filter_axis), sums))
 
 
-def quantize_rows(work: Workload, source: Ref, rows: int, columns: int, dtype: str) -> tuple[Ref, Ref]:
-    """Rounds a dynamic-range layer's input. Gives int16 steps and a scale for each output pixel, or float32 values."""
+def quantize_rows(
+    work: Workload, source: Ref, rows: int, columns: int, dtype: str, offset: int = 0
+) -> tuple[Ref, dict[str, Word]]:
+    """Rounds a dynamic-range layer's input, to float32 values, int16 steps, or stored int8 values plus `offset`.
+
+    Also gives the members of the epilogue that say, for each output pixel, what the integers mean.
+    """
     output = work.node.output
-    pixels = output.size // output.channels if dtype == "int16" else 0
-    # The last pair of a row of odd length reaches past it, to meet a weight of zero.
+    pixels = 0 if dtype == "float32" else output.size // output.channels
+    # The last item of a row may reach past it, to meet weights of zero.
     rounded = work.plan.temporary(rows * columns * np.dtype(dtype).itemsize + ALIGNMENT)
     scales = work.plan.temporary(pixels * 4) if pixels else NULL
+    zero_points = work.plan.temporary(pixels * 4) if dtype == "int8" else NULL
     task_rows = divide_up(rows, work.tasks_for(rows * columns * 6 / work.isa.lanes))
     args: dict[str, Word] = {
         "in": source,
         "out": rounded,
         "scales": scales,
+        "zero_points": zero_points,
+        "offset": offset,
         "rows": rows,
         "columns": columns,
         "task_rows": task_rows,
@@ -83,4 +91,4 @@ def quantize_rows(work: Workload, source: Ref, rows: int, columns: int, dtype: s
         "asymmetric": int(work.node.attrs["asymmetric"]),
     }
     work.step(f"quantize_rows_{dtype}", divide_up(rows, task_rows), args)
-    return rounded, scales
+    return rounded, {"pixel_scales": scales, "pixel_zero_points": zero_points}

@@ -40,6 +40,14 @@ def _pack(filters: Array, bias: Array, lanes: int) -> Array:
     return np.pad(rows, ((0, 0), (0, -bias.size % lanes))).reshape(len(rows), -1, lanes).swapaxes(0, 1)
 
 
+def _pack_integers(filters: Array, bias: Array, block: int) -> Array:
+    """[block of channels][int32 bias, then int16 taps][channel], for a kernel that multiplies integers."""
+    padding = (0, -bias.size % block)
+    taps = np.pad(filters.reshape(-1, bias.size), ((0, 0), padding))
+    taps = taps.reshape(len(taps), -1, block).swapaxes(0, 1).reshape(-1, len(taps) * block)
+    return np.hstack([np.pad(bias.ravel(), padding).reshape(-1, block).view(np.int16), taps])
+
+
 def _real_weights(weights: Tensor) -> Constant:
     scales = Constant.of(weights.affine.scale_array)
     return weight_values(weights).derive("scaled by channel", np.multiply, scales)
@@ -77,10 +85,12 @@ def add_depthwise(work: Workload, sweep: Sweep) -> None:
         epilogue = epilogue_table(work, "int8", {"offsets": per_channel(work, bias)})
     else:
         epilogue = epilogue_table(work, "float32")
+    block = work.isa.kernels[f"depthwise_{node.input().dtype}"].tile_columns
+    pack = _pack if block == lanes else _pack_integers
     band_rows = sweep.band_rows(work, channels)
     args: dict[str, Word] = sweep.band_args(band_rows) | {
         "in": source,
-        "weights": work.plan.weights(filters.derive(("depthwise", lanes), lambda w, b: _pack(w, b, lanes), bias)),
+        "weights": work.plan.weights(filters.derive((pack.__name__, block), lambda w, b: pack(w, b, block), bias)),
         "epilogue": epilogue,
         "channels": channels,
         "in_stride": in_stride,

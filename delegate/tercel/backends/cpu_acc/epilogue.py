@@ -41,11 +41,11 @@ def stage_words(work: Workload, stage: Stage, strides: tuple[int, int] | None = 
 
 
 def per_channel(work: Workload, values: Constant) -> Ref:
-    """A float for each output channel, from as many values or from one, and a vector of padding."""
+    """A float for each output channel, from as many values or from one, and two vectors of padding."""
     channels, lanes = work.node.output.channels, work.isa.lanes
 
     def spread(given: Array) -> Array:
-        padded = np.zeros(channels + lanes, np.float32)
+        padded = np.zeros(channels + 2 * lanes, np.float32)
         padded[:channels] = given.ravel()
         return padded
 

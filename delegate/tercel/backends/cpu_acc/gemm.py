@@ -7,15 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tercel.backends.cpu_acc.arithmetic import arithmetic_of, bias_values, quantize_rows
+from tercel.backends.cpu_acc.arithmetic import arithmetic_of, quantize_rows
 from tercel.backends.cpu_acc.epilogue import describe, epilogue_table
 from tercel.backends.cpu_acc.kernels import l2_cache_bytes
+from tercel.backends.cpu_acc.multipliers import Multiplier, choose_multiplier, filter_sums, pack_weights, starting_sums
 from tercel.backends.cpu_acc.panels import Panels
 from tercel.backends.cpu_acc.sweep import Sweep
 from tercel.backends.cpu_acc.workload import Workload, divide_up, even_size
 from tercel.graph.constant import Constant
 from tercel.plan.builder import Word
-from tercel.plan.memory import ALIGNMENT, NULL, Ref, round_up
+from tercel.plan.memory import ALIGNMENT, Ref, round_up
 
 _BLOCK_BYTES = 128 << 10  # of a panel, multiplied by all the rows of a band before the next is touched
 _SMALL_BAND_PIXELS = 96
@@ -64,10 +65,9 @@ def _runs(product: Product, row_items: int, pixel_items: int) -> _Runs:
     return _Runs([plane + offset for plane in product.planes for offset in offsets], length)
 
 
-def _segments(runs: _Runs, value_bytes: int, block_depth: int) -> tuple[list[dict[str, Word]], int]:
-    """Segments no longer than a block, and how many of them make one. Lengths count 4-byte items."""
-    total = divide_up(runs.length * value_bytes, 4)
-    length = even_size(max(total, 1), block_depth)
+def _segments(runs: _Runs, total: int, value_bytes: int, block_depth: int) -> tuple[list[dict[str, Word]], int]:
+    """Cuts runs of `total` 4-byte items into segments no longer than a block, and says how many make one."""
+    length = round_up(even_size(max(total, 1), block_depth), 4)
     segments: list[dict[str, Word]] = [
         {"offset_bytes": offset * value_bytes + done * 4, "length": min(length, total - done)}
         for offset in runs.offsets
@@ -100,50 +100,52 @@ def _split(work: Workload, product: Product, panels: Panels, depth: int, value_b
     return band_rows, divide_up(panels.count, divide_up(wanted, divide_up(y.output, band_rows)))
 
 
-def _choose_kernel(work: Workload, product: Product) -> tuple[str, int]:
-    """The kernel, and the bytes of one item of its weights."""
-    arithmetic, sweep = arithmetic_of(work.node), product.sweep
-    if sweep.y.output * sweep.x.output == 1 and isinstance(product.weights, Constant):
-        if arithmetic == "float32":
-            return "gemv_float32", 4
-        if work.node.input(1).affine.zero_point == 0:  # else the weights need 9 bits
-            return f"gemv_{arithmetic}", 2
-    return f"gemm_{arithmetic}", 4
+def _rounded_input(work: Workload, product: Product, multiplier: Multiplier) -> tuple[Ref, dict[str, Word]]:
+    """A dynamic-range layer's input, and what its epilogue needs to undo the rounding."""
+    dtype = "int8" if multiplier.takes_bytes else "int16"
+    source, members = quantize_rows(work, product.source, *product.ranges, dtype, multiplier.input_offset)
+    if multiplier.takes_bytes and isinstance(product.weights, Constant):
+        padding = 2 * work.isa.lanes
+        padded = filter_sums(product.weights).derive(("padded", padding), lambda sums: np.pad(sums, (0, padding)))
+        members["weight_sums"] = work.plan.weights(padded)
+    return source, members
 
 
-def _bias(work: Workload, panels: Panels) -> Ref:
-    """A dynamic-range layer's is added after the sums are scaled."""
+def _needs_staging(work: Workload, product: Product, multiplier: Multiplier) -> bool:
+    """Whether the input must be copied first: to pad it, to convert it, or because runs are read past their end."""
+    source = work.node.input()
+    if product.sweep.y.is_padded or product.sweep.x.is_padded:
+        return True
     if arithmetic_of(work.node) == "dynamic":
-        return work.plan.weights(panels.pack_bias(Constant.of(np.zeros(work.node.output.channels, np.int32))))
-    return work.plan.weights(panels.pack_bias(bias_values(work.node)))
+        return False  # its rounded copy is converted, and has room at the end
+    reads_past = product.channels % multiplier.run_multiple(work.isa) != 0
+    return multiplier.value_bytes != source.item_bytes or multiplier.input_offset != 0 or reads_past
 
 
 def add_product(work: Workload, product: Product, remark: str) -> None:
-    node, sweep, source = work.node, product.sweep, product.source
-    kernel, weight_bytes = _choose_kernel(work, product)
-    panels = Panels.of(product.filters, work.isa, kernel)
+    node, sweep = work.node, product.sweep
     y, x = sweep.y, sweep.x
-    arithmetic, pixel_scales = arithmetic_of(node), NULL
-    if arithmetic == "dynamic":
-        source, pixel_scales = quantize_rows(work, source, *product.ranges, "int16")
-    value_bytes = 4 if arithmetic == "float32" else 2
-    staged_width = x.reach if y.is_padded or x.is_padded or arithmetic == "int8" else 0
+    arithmetic, multiplier = arithmetic_of(node), choose_multiplier(work, y.output * x.output)
+    panels, value_bytes = Panels.of(product.filters, work.isa, multiplier.kernel), multiplier.value_bytes
+    source, rounding = _rounded_input(work, product, multiplier) if arithmetic == "dynamic" else (product.source, {})
+    staged_width = x.reach if _needs_staging(work, product, multiplier) else 0
     pixel_items = product.channels if staged_width else product.in_stride
     runs = _runs(product, (staged_width or x.length) * pixel_items, pixel_items)
-    depth = len(runs.offsets) * divide_up(runs.length * value_bytes, 4)
-    block_depth = max(depth, 1) if y.output * x.output == 1 else _BLOCK_BYTES // (4 * panels.columns)
-    segments, block_segments = _segments(runs, value_bytes, block_depth)
+    run_items = round_up(runs.length, multiplier.run_multiple(work.isa)) * value_bytes // 4
+    depth = len(runs.offsets) * run_items
+    block_depth = depth if y.output * x.output == 1 else _BLOCK_BYTES // (4 * panels.columns)
+    segments, block_segments = _segments(runs, run_items, value_bytes, block_depth)
     if isinstance(product.weights, Constant):
-        weights = work.plan.weights(
-            panels.pack_filters(product.weights, runs.length if value_bytes == 2 else 0, weight_bytes)
-        )
+        filters, weights = product.weights, pack_weights(work, multiplier, panels, product.weights, runs.length)
     else:
-        weights = product.weights
+        filters, weights = None, {"weights": product.weights}
+    bias_follows_filters = multiplier.takes_bytes and arithmetic == "int8"
     matrices: list[dict[str, Word]] = [
         {
             "in_offset": matrix.in_offset,
-            "weights_offset": matrix.filter_set * panels.padded_filters * depth * weight_bytes,
-            "bias_offset": matrix.group * panels.padded_filters,
+            "weights_offset": matrix.filter_set * panels.padded_filters * depth * multiplier.weight_bytes,
+            "bias_offset": (matrix.filter_set if bias_follows_filters else matrix.group) * panels.padded_filters,
+            "sums_offset": (matrix.filter_set - matrix.group) * panels.filters,
             "first_pixel": matrix.first_pixel,
             "first_column": matrix.group * panels.filters,
         }
@@ -153,13 +155,14 @@ def add_product(work: Workload, product: Product, remark: str) -> None:
     band_rows, task_panels = _split(work, product, panels, depth, value_bytes)
     column_tasks = divide_up(panels.count, task_panels)
     sums_offset = round_up(band_rows * x.output * 8, ALIGNMENT)
-    staged_offset = sums_offset + band_rows * x.output * panels.columns * 4
+    terms_offset = sums_offset + band_rows * x.output * panels.columns * 4
+    staged_offset = terms_offset + (band_rows * x.output * work.isa.lanes * 4 if "zero_point_weights" in weights else 0)
     staged_bytes = ((band_rows - 1) * y.stride + y.span) * staged_width * product.channels * value_bytes + ALIGNMENT
     args: dict[str, Word] = sweep.band_args(band_rows) | {
         "in": source,
-        "weights": weights,
-        "bias": _bias(work, panels),
-        "epilogue": epilogue_table(work, arithmetic, {"pixel_scales": pixel_scales}),
+        **weights,
+        "bias": work.plan.weights(panels.pack_bias(starting_sums(work, multiplier, filters))),
+        "epilogue": epilogue_table(work, arithmetic, rounding),
         "matrices": work.table("gemm_matrix", matrices),
         "segments": work.table("segment", segments),
         "segment_count": len(segments),
@@ -175,7 +178,8 @@ def add_product(work: Workload, product: Product, remark: str) -> None:
         "task_columns": task_panels * panels.columns,
         "column_tasks": column_tasks,
         "sums_offset": sums_offset,
+        "terms_offset": terms_offset,
         "staged_offset": staged_offset,
     }
     tasks = len(matrices) * divide_up(y.output, band_rows) * column_tasks
-    work.step(kernel, tasks, args, f"{remark} {describe(node)}".strip(), staged_offset + staged_bytes)
+    work.step(multiplier.kernel, tasks, args, f"{remark} {describe(node)}".strip(), staged_offset + staged_bytes)

@@ -28,6 +28,7 @@ class Kernel:
     blank: dict[str, Word]  # the members of its argument struct, in order, each zero or null
     tile_rows: int
     tile_columns: int
+    tile_depth: int
 
     def words(self, values: dict[str, Word]) -> list[Word]:
         """The argument struct. Members that are not given are zero or null."""
@@ -64,8 +65,9 @@ def l2_cache_bytes() -> int:
 
 
 def instruction_sets() -> list[str]:
-    """Those that this CPU can run, the best first."""
-    return [entry["name"] for entry in _machine()["instruction_sets"] if entry["usable"]]
+    """Those that this CPU can run. The default is first, and those that only the isa option chooses are last."""
+    usable = [entry for entry in _machine()["instruction_sets"] if entry["usable"]]
+    return [entry["name"] for entry in sorted(usable, key=lambda entry: not entry["automatic"])]
 
 
 @functools.cache
@@ -74,7 +76,7 @@ def instruction_set(name: str) -> InstructionSet:
     name = instruction_sets()[0] if name == "auto" else name
     isa, entry = next(item for item in enumerate(_machine()["instruction_sets"]) if item[1]["name"] == name)
     kernels = {
-        kernel: Kernel(KernelId(isa, number, f"{kernel}_{name}"), _parse_layout(layout), rows, columns)
-        for number, (kernel, layout, rows, columns) in enumerate(entry["kernels"])
+        kernel: Kernel(KernelId(isa, number, f"{kernel}_{name}"), _parse_layout(layout), *tile)
+        for number, (kernel, layout, *tile) in enumerate(entry["kernels"])
     }
     return InstructionSet(name, entry["lanes"], kernels)

@@ -72,6 +72,8 @@ def _pack_at_run_time(work: Workload, right: Tensor, transposed: bool, panels: P
             start = source.shifted((first * column_stride + member * depth_stride) * value_bytes)
             target = packed.shifted((first * padded_depth + member) * value_bytes)
             add_copy(work, start, target, axes, value_bytes, "packs the right side")
+    if group == 2 and panels.splits_pairs:
+        add_stage(work, Stage("split_pairs", dtype="int32"), packed, packed, matrices * matrix_values // 2, "int32")
     return packed
 
 

@@ -19,38 +19,50 @@ class Panels:
     filters: int
     columns: int  # of one panel
     padded_filters: int
+    splits_pairs: bool  # a vector holds the first of each of its pairs, and then the second
 
     @classmethod
     def of(cls, filters: int, isa: InstructionSet, kernel: str = "gemm_float32") -> Panels:
-        most_vectors = isa.kernels[kernel].tile_columns // isa.lanes
-        columns = even_size(divide_up(filters, isa.lanes), most_vectors) * isa.lanes
-        return cls(filters, columns, round_up(filters, isa.lanes))
+        lanes = 2 * isa.lanes if kernel.endswith("float16") else isa.lanes
+        columns = even_size(divide_up(filters, lanes), isa.kernels[kernel].tile_columns // lanes) * lanes
+        return cls(filters, columns, round_up(filters, lanes), "split_pairs_int32" in isa.kernels)
 
     @property
     def count(self) -> int:
         return divide_up(self.filters, self.columns)
 
-    def pack(self, weights: Array) -> Array:
-        """From [matrices, filters, depth] to [matrices][panels][depth][columns], flat within each matrix."""
-        matrices, _, depth = weights.shape
-        packed = np.zeros((matrices, self.padded_filters * depth), weights.dtype)
+    @property
+    def layout(self) -> tuple[int, int, bool]:
+        """For the key of whatever is packed this way."""
+        return self.padded_filters, self.columns, self.splits_pairs
+
+    def pack(self, values: Array, run_length: int = 1, run_multiple: int = 1, group: int = 1) -> Array:
+        """From [matrices, filters, depth] to [matrices][panels][depth / group][columns][group], flat in each matrix.
+
+        Each run of the depth is first padded with zeros to a multiple, so that no group straddles two.
+        """
+        if extra := -run_length % run_multiple:
+            values = np.pad(values.reshape(-1, run_length), ((0, 0), (0, extra))).reshape(*values.shape[:-1], -1)
+        items = values if group == 1 else np.ascontiguousarray(values).view(f"i{group * values.itemsize}")
+        matrices, _, depth = items.shape
+        packed = np.zeros((matrices, self.padded_filters * depth), items.dtype)
         for first in range(0, self.filters, self.columns):
-            source = weights[:, first : first + self.columns]
+            source = items[:, first : first + self.columns]
             width = min(self.columns, self.padded_filters - first)
             panel = packed[:, first * depth : (first + width) * depth].reshape(matrices, depth, width)
             panel[..., : source.shape[1]] = source.swapaxes(1, 2)
+        packed = packed.view(values.dtype)
+        if group == 2 and self.splits_pairs:
+            return packed.reshape(-1, 4, 2).swapaxes(1, 2).reshape(packed.shape)
         return packed
 
-    def pack_filters(self, filters: Constant, run_length: int, item_bytes: int) -> Constant:
-        """From [filter sets, filters, depth]. Integers go in pairs, which do not straddle the runs of the input."""
-        odd_run = run_length if run_length % 2 else 0
-
-        def pack(values: Array) -> Array:
-            if values.dtype == np.float32:
-                return self.pack(values)
-            return self.pack(as_pairs(values.astype(f"i{item_bytes // 2}", copy=False), odd_run))
-
-        return filters.derive(("panels", self.padded_filters, self.columns, odd_run, item_bytes), pack)
+    def pack_values(self, filters: Constant, dtype: str, run_length: int, run_multiple: int, group: int) -> Constant:
+        """`pack`, for a constant, as this type."""
+        runs = (run_length, run_multiple) if run_length % run_multiple else (1, 1)
+        return filters.derive(
+            ("panels", *self.layout, dtype, *runs, group),
+            lambda values: self.pack(values.astype(dtype, copy=False), *runs, group),
+        )
 
     def pack_bias(self, bias: Constant) -> Constant:
         """[groups][padded filters]."""
@@ -59,11 +71,3 @@ class Panels:
             ("bias", self.filters, self.padded_filters),
             lambda values: np.pad(values.reshape(-1, self.filters), padding),
         )
-
-
-def as_pairs(values: Array, odd_run: int) -> Array:
-    """Views neighbours along the last axis as one wider integer, with a zero after each run of odd length."""
-    if odd_run:
-        runs = np.pad(values.reshape(-1, odd_run), ((0, 0), (0, 1)))
-        values = runs.reshape(*values.shape[:-1], -1)
-    return np.ascontiguousarray(values).view(f"i{2 * values.itemsize}")

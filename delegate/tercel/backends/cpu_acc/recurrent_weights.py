@@ -82,8 +82,9 @@ def pack_matrix(work: Workload, arithmetic: Arithmetic, matrix: Matrix, rows: in
     elif arithmetic == "int8":
         factors = plan.weights(_integer_factors(matrix.multipliers, padded // lanes))
     filters = gate_after_gate(matrix.weights, padded, first.dtype).derive("one set", lambda values: values[None])
+    dtype, group = (f"int{4 * weight_bytes}", 2) if staged_bytes else ("float32", 1)
     members: dict[str, Word] = {
-        "weights": plan.weights(panels.pack_filters(filters, depth if staged_bytes else 0, weight_bytes)),
+        "weights": plan.weights(panels.pack_values(filters, dtype, depth, group, group)),
         "bias": plan.weights(gate_after_gate(biases, padded, "float32" if arithmetic == "float32" else "int32")),
         "factors": factors,
         "depth": depth,

@@ -17,7 +17,8 @@ from tercel.backends.cpu_acc.arithmetic import (
 )
 from tercel.backends.cpu_acc.epilogue import describe, epilogue_table
 from tercel.backends.cpu_acc.kernels import l2_cache_bytes
-from tercel.backends.cpu_acc.panels import Panels, as_pairs
+from tercel.backends.cpu_acc.multipliers import dot_product_of, uses_half_precision
+from tercel.backends.cpu_acc.panels import Panels
 from tercel.backends.cpu_acc.sweep import Sweep
 from tercel.backends.cpu_acc.workload import Workload, divide_up, even_size
 from tercel.graph.constant import Array, Constant
@@ -111,6 +112,16 @@ def _is_exact(weights: Tensor, tiling: Tiling) -> bool:
     return largest_magnitude(transformed) < 2**15
 
 
+def _direct_advantage(work: Workload) -> int:
+    """How many times faster a direct convolution multiplies than Winograd, which needs floats or 16-bit integers.
+
+    Winograd saves at most three quarters, so it never pays beside a dot product.
+    """
+    if arithmetic_of(work.node) == "int8" and dot_product_of(work.isa):
+        return 4
+    return 2 if uses_half_precision(work) else 1
+
+
 def choose_tiling(work: Workload, sweep: Sweep, panels: Panels) -> Tiling | None:
     """The fastest by the cost model, or None for a direct convolution. The thread count plays no part."""
     axes, arithmetic = (sweep.y, sweep.x), arithmetic_of(work.node)
@@ -121,7 +132,7 @@ def choose_tiling(work: Workload, sweep: Sweep, panels: Panels) -> Tiling | None
     tilings = [Tiling(*(outputs if axis.size == 3 else 1 for axis in axes)) for outputs in (4, 2)]
     if work.options.winograd == "auto":
         cycles = {tiling: _winograd_cycles(work, tiling, sweep, panels) for tiling in tilings}
-        direct = _product_cycles(work, sweep.pixels, sweep.taps, panels)
+        direct = _product_cycles(work, sweep.pixels, sweep.taps, panels) / _direct_advantage(work)
         tilings = sorted((tiling for tiling in tilings if cycles[tiling] < 0.97 * direct), key=cycles.__getitem__)
     elif work.options.winograd == "f2":
         tilings = tilings[1:]
@@ -133,11 +144,9 @@ def _pack(filters: Array, tiling: Tiling, panels: Panels) -> Array:
     transform, divisor, _ = _filter_transform(tiling)
     positions, taps = transform.shape
     rows, channels = filters.reshape(1, panels.filters, -1), filters.shape[-1]
-    if filters.dtype == np.float32:
-        transform = transform / np.float32(divisor)
-    else:
-        rows = as_pairs(rows, channels if channels % 2 else 0)
-    direct = panels.pack(rows)[0].view(filters.dtype)
+    is_float = filters.dtype == np.float32
+    transform = transform / np.float32(divisor) if is_float else transform
+    direct = (panels.pack(rows) if is_float else panels.pack(rows, channels, 2, 2))[0]
     values = direct.size // (taps * panels.padded_filters)  # for one filter at one tap
     packed = np.empty(panels.padded_filters * values * positions, filters.dtype)
     for first in range(0, panels.filters, panels.columns):
@@ -190,9 +199,7 @@ def add_winograd(work: Workload, sweep: Sweep, tiling: Tiling, panels: Panels) -
     args: dict[str, Word] = sweep.image_args() | {
         "in": plan.ref(source),
         "weights": plan.weights(
-            filters.derive(
-                ("winograd", *tiling, panels.padded_filters, panels.columns), lambda w: _pack(w, tiling, panels)
-            )
+            filters.derive(("winograd", *tiling, *panels.layout), lambda w: _pack(w, tiling, panels))
         ),
         "bias": plan.weights(panels.pack_bias(_bias(node))),
         "padding": plan.weights(Constant.of(padding)),
