@@ -90,7 +90,7 @@ def test_workers_stay_on_the_named_core_and_the_caller_is_given_back(run_script)
     """
     # A container's quota may leave room for no worker.
     cores = {core} if place(3, (core,), {core}).threads > 1 else set()
-    assert run_script(script).stdout.strip() == f"True {cores}"
+    assert run_script(script, convolution((1, 4, 4, 2), 2)).stdout.strip() == f"True {cores}"
 
 
 @pytest.mark.parametrize("affinity", ["off", "auto", min(allowed_cores()), f"0-{os.cpu_count()}"])

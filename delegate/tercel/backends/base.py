@@ -23,6 +23,10 @@ class Backend(ABC):
     def __init__(self, options: Options) -> None:
         self.options = options
 
+    def refusal(self, node: Node) -> str | None:
+        """Why the backend does not take the node on this machine, or None if it does."""
+        return self.support.refusal(node)
+
     def passes(self) -> Sequence[Pass]:
         """The rewrites to run on this backend's nodes, once their shapes are known."""
         return ()

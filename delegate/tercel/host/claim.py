@@ -79,7 +79,7 @@ class Claim:
         """Gives the node to the first backend that supports it, or says why none does."""
         refusals = {}
         for name in self.options.backends:
-            refusal = BACKENDS[name].support.refusal(node)
+            refusal = BACKENDS[name](self.options).refusal(node)
             if refusal is None:
                 node.backend = name
                 return ""

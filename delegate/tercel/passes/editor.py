@@ -17,6 +17,7 @@ class Editor:
         self.backend = ""
         self.removed: dict[int, str] = {}  # for each TFLite node that is no longer needed, why
         self._order: dict[Node, tuple[int, ...]] = {}
+        self._ops_seen: set[str] = set()
         self._producers: dict[Tensor, Node] = {}
         self._users: defaultdict[Tensor, list[Node]] = defaultdict(list)
         for position, node in enumerate(graph.nodes):
@@ -24,6 +25,8 @@ class Editor:
 
     def nodes(self, *ops: str) -> Iterator[Node]:
         """The nodes with one of these operators, or all, in order. Those removed on the way are skipped."""
+        if ops and self._ops_seen.isdisjoint(ops):
+            return iter(())  # most passes have nothing to do in most graphs
         chosen = [node for node in self._order if node.backend == self.backend and (not ops or node.op in ops)]
         return (node for node in sorted(chosen, key=self._order.__getitem__) if node in self._order)
 
@@ -79,6 +82,7 @@ class Editor:
 
     def _insert(self, node: Node, position: tuple[int, ...]) -> None:
         self._order[node] = position
+        self._ops_seen.add(node.op)
         for tensor in node.reads():
             self._users[tensor].append(node)
         for tensor in node.outputs:

@@ -70,6 +70,11 @@ class CpuAcc(Backend):
     summary = "native SIMD kernels"
     support = SUPPORT
 
+    def refusal(self, node: Node) -> str | None:
+        if self.options.isa == "auto" and instruction_set("auto").name == "portable":
+            return "TFLite is faster on a CPU without SSE4.1 or NEON; the option isa=portable runs it anyway"
+        return super().refusal(node)
+
     def passes(self) -> Sequence[Pass]:
         return (
             cleanup.remove_dead_code,
