@@ -22,7 +22,7 @@ from tercel.backends.cpu_acc import (
 )
 from tercel.backends.cpu_acc.kernels import instruction_set
 from tercel.backends.cpu_acc.look_up_tables import make_look_up_tables
-from tercel.backends.cpu_acc.support import SUPPORT
+from tercel.backends.cpu_acc.support import SUPPORT, slower_than_stock
 from tercel.backends.cpu_acc.workload import Workload
 from tercel.backends.quantization import is_dynamic_range
 from tercel.graph.ir import Node
@@ -71,9 +71,10 @@ class CpuAcc(Backend):
     support = SUPPORT
 
     def refusal(self, node: Node) -> str | None:
-        if self.options.isa == "auto" and instruction_set("auto").name == "portable":
-            return "TFLite is faster on a CPU without SSE4.1 or NEON; the option isa=portable runs it anyway"
-        return super().refusal(node)
+        refusal = super().refusal(node)
+        if refusal is None and self.options.isa == "auto":
+            return slower_than_stock(node, instruction_set("auto").name)
+        return refusal
 
     def passes(self) -> Sequence[Pass]:
         return (

@@ -39,6 +39,7 @@ _MEMORY_BYTES_PER_CYCLE = 4.2
 _CACHE_BYTES_PER_CYCLE = 14.0
 _SMALL_WEIGHT_BYTES = 1 << 20  # a model with such layers usually stays in the last cache
 
+_PIECE_VALUES = 512  # a product this small keeps BLAS from waking its threads, which then spin
 _TILES_SHARE_OF_L2 = 0.6
 _MIN_TASK_TILES, _MAX_TASK_TILES = 12, 64
 
@@ -151,10 +152,11 @@ def _pack(filters: Array, tiling: Tiling, panels: Panels) -> Array:
     packed = np.empty(panels.padded_filters * values * positions, filters.dtype)
     for first in range(0, panels.filters, panels.columns):
         begin, end = first * values, (first + panels.columns) * values
-        target = packed[begin * positions : end * positions].reshape(positions, -1)
         # Floats hold the integer results exactly, and multiply much faster.
-        panel = direct[begin * taps : end * taps].reshape(taps, -1).astype(np.float32, copy=False)
-        np.matmul(transform, panel, out=target, casting="unsafe")
+        panel = direct[begin * taps : end * taps].astype(np.float32, copy=False)
+        piece = math.gcd(panel.size // taps, _PIECE_VALUES)
+        target = packed[begin * positions : end * positions].reshape(positions, -1, piece).swapaxes(0, 1)
+        np.matmul(transform, panel.reshape(taps, -1, piece).swapaxes(0, 1), out=target, casting="unsafe")
     return packed
 
 
