@@ -39,8 +39,8 @@ KERNELS = (
     Kernel("widening product", "kernels/panel_integer.cc", "", "MultiplyTiles"),
     Kernel("half product", "extensions/gemm_half.cc", "+fp16", "MultiplyHalfTile"),
     Kernel("i8mm product", "extensions/gemm_bytes.cc", "+dotprod+i8mm", "MultiplyTiles", ("neoverse-n2",)),
-    Kernel("float depthwise 3x3", "kernels/depthwise.cc", "", r"ComputeRun.*FloatTapsELi3ELi\dELNS1_6BorderE0"),
-    Kernel("int8 depthwise 3x3", "kernels/depthwise.cc", "", r"ComputeRun.*Int8TapsELi3ELi\dELNS1_6BorderE0"),
+    Kernel("float depthwise 3x3", "kernels/depthwise.cc", "", r"ComputeRun.*FloatTapsELi3ELi\dELi8ELNS1_6BorderE0"),
+    Kernel("int8 depthwise 3x3", "kernels/depthwise.cc", "", r"ComputeRun.*Int8TapsELi3ELi\dELi8ELNS1_6BorderE0"),
 )
 
 

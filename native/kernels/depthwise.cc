@@ -13,7 +13,7 @@ TERCEL_ARGS(DepthwiseArgs, {
 });
 
 // Outputs along a row that are computed together, so that neighbours share their loads.
-constexpr int kRun = kIsNeon && kRegisters == 16 ? 4 : 8;
+constexpr int kFullRun = kIsNeon && kRegisters == 16 ? 4 : 8;
 
 // Each kind of Taps multiplies kVectors of channels by one vector of weights.
 struct FloatTaps {
@@ -71,7 +71,7 @@ struct Run {
 
 enum Border { kNone, kColumns, kColumnsAndChannels };
 
-template <class Taps, int kSize, int kStride, Border kBorder>
+template <class Taps, int kSize, int kStride, int kRun, Border kBorder>
 TERCEL_INLINE void AddRow(const DepthwiseArgs& args, const Run<typename Taps::Item>& run, intptr_t offset,
                           const char* weights, Int count, typename Taps::Sum (&sums)[kRun][Taps::kVectors]) {
   using Value = typename Taps::Value;
@@ -105,7 +105,7 @@ TERCEL_INLINE void AddRow(const DepthwiseArgs& args, const Run<typename Taps::It
   }
 }
 
-template <class Taps, int kSize, int kStride, Border kBorder>
+template <class Taps, int kSize, int kStride, int kRun, Border kBorder>
 __attribute__((noinline)) void ComputeRun(const DepthwiseArgs& args, const Run<typename Taps::Item>& run,
                                           const typename Taps::Output& output, intptr_t channel,
                                           intptr_t end) {
@@ -122,8 +122,8 @@ __attribute__((noinline)) void ComputeRun(const DepthwiseArgs& args, const Run<t
     }
     weights += (kVectors + run.first_tap) * kVectorBytes;
     for (intptr_t row = 0; row < run.rows; ++row, weights += row_bytes) {
-      AddRow<Taps, kSize, kStride, kBorder>(args, run, run.offset + row * run.row_stride + channel, weights,
-                                            count, sums);
+      AddRow<Taps, kSize, kStride, kRun, kBorder>(args, run, run.offset + row * run.row_stride + channel,
+                                                  weights, count, sums);
     }
     output.Write(sums, run.pixel, kBorder == kNone ? kRun : run.pixels, channel, count);
   }
@@ -131,7 +131,7 @@ __attribute__((noinline)) void ComputeRun(const DepthwiseArgs& args, const Run<t
 
 // kSize and kStride are those along a row. A size of 0 takes any size, stride and dilation; the others need
 // less padding on the left than their size.
-template <class Taps, int kSize, int kStride>
+template <class Taps, int kSize, int kStride, int kRun>
 void Depthwise(const DepthwiseArgs& args, const Task& task) {
   const Int image = task.index / args.bands, first_y = task.index % args.bands * args.band_rows;
   const Int end_y = Min(first_y + args.band_rows, args.out_height);
@@ -158,30 +158,37 @@ void Depthwise(const DepthwiseArgs& args, const Task& task) {
       run.begin = -left, run.end = args.width - left;
       run.pixel = row_pixel + x, run.pixels = args.out_width - x;
       if (left >= 0 && span <= run.end && run.pixels >= kRun) {
-        ComputeRun<Taps, kSize, kStride, kNone>(args, run, output, 0, whole);
+        ComputeRun<Taps, kSize, kStride, kRun, kNone>(args, run, output, 0, whole);
       } else {
-        ComputeRun<Taps, kSize, kStride, kColumns>(args, run, output, 0, whole);
+        ComputeRun<Taps, kSize, kStride, kRun, kColumns>(args, run, output, 0, whole);
       }
       if (whole < args.channels) {
-        ComputeRun<Taps, kSize, kStride, kColumnsAndChannels>(args, run, output, whole, args.channels);
+        ComputeRun<Taps, kSize, kStride, kRun, kColumnsAndChannels>(args, run, output, whole, args.channels);
       }
     }
     output.RunStages(row_pixel, args.out_width, 0, args.channels);
   }
 }
 
-template <class Taps, int kSize, int kStride>
+template <class Taps, int kSize, int kStride, int kRun = kFullRun>
 constexpr Kernel Variant(const char* name) {
-  return {name, Entry<DepthwiseArgs, Depthwise<Taps, kSize, kStride>>, kDepthwiseArgsLayout, kRun,
+  return {name, Entry<DepthwiseArgs, Depthwise<Taps, kSize, kStride, kRun>>, kDepthwiseArgsLayout, kRun,
           Taps::kVectors * kLanes};
 }
 
 constexpr Kernel kKernels[] = {
-    Variant<FloatTaps, 0, 0>("depthwise_float32"),     Variant<FloatTaps, 3, 1>("depthwise_3s1_float32"),
-    Variant<FloatTaps, 3, 2>("depthwise_3s2_float32"), Variant<FloatTaps, 5, 1>("depthwise_5s1_float32"),
-    Variant<FloatTaps, 5, 2>("depthwise_5s2_float32"), Variant<Int8Taps, 0, 0>("depthwise_int8"),
-    Variant<Int8Taps, 3, 1>("depthwise_3s1_int8"),     Variant<Int8Taps, 3, 2>("depthwise_3s2_int8"),
-    Variant<Int8Taps, 5, 1>("depthwise_5s1_int8"),     Variant<Int8Taps, 5, 2>("depthwise_5s2_int8"),
+    Variant<FloatTaps, 0, 0>("depthwise_float32"),
+    Variant<FloatTaps, 0, 0, 1>("depthwise_single_float32"),
+    Variant<FloatTaps, 3, 1>("depthwise_3s1_float32"),
+    Variant<FloatTaps, 3, 2>("depthwise_3s2_float32"),
+    Variant<FloatTaps, 5, 1>("depthwise_5s1_float32"),
+    Variant<FloatTaps, 5, 2>("depthwise_5s2_float32"),
+    Variant<Int8Taps, 0, 0>("depthwise_int8"),
+    Variant<Int8Taps, 0, 0, 1>("depthwise_single_int8"),
+    Variant<Int8Taps, 3, 1>("depthwise_3s1_int8"),
+    Variant<Int8Taps, 3, 2>("depthwise_3s2_int8"),
+    Variant<Int8Taps, 5, 1>("depthwise_5s1_int8"),
+    Variant<Int8Taps, 5, 2>("depthwise_5s2_int8"),
 };
 
 }  // namespace

@@ -101,6 +101,8 @@ def add_depthwise(work: Workload, sweep: Sweep) -> None:
         "dilation_x": x.dilation,
     }
     kernel = f"depthwise_{x.size}s{x.stride}_{node.input().dtype}"
-    if kernel not in work.isa.kernels or x.dilation > 1 or x.before >= x.size:
+    if x.output <= 2:  # as in a streaming model, where most of a run of outputs would be idle
+        kernel = f"depthwise_single_{node.input().dtype}"
+    elif kernel not in work.isa.kernels or x.dilation > 1 or x.before >= x.size:
         kernel = f"depthwise_{node.input().dtype}"
     work.step(kernel, sweep.batch * divide_up(y.output, band_rows), args, remark)
