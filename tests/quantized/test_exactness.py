@@ -181,3 +181,10 @@ def test_batch_matmul(backend, factor, zeros, fill, other_fill, depth):
     check_exact(
         model, backend, [stored(a, "int8"), stored(b, "int8")], rounded(real(a, first) @ real(b, second), output)
     )
+
+
+def test_a_product_of_two_inputs_too_deep_for_32_bits_is_still_exact(cpu_acc):
+    depth, quantization = 40_000, (1.0, 127)
+    sides = Operand((1, depth), quantization), Operand((depth, 1), quantization)
+    model = operator("BATCH_MATMUL", "int8", *sides, output=(depth * 255 * 255 / 100, 0))
+    check_exact(model, cpu_acc, [np.full(side.data, -128, np.int8) for side in sides], np.array([[100]]))

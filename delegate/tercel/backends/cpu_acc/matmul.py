@@ -49,6 +49,8 @@ def _pack_at_run_time(work: Workload, right: Tensor, transposed: bool, panels: P
     matrices, filters = math.prod(right.shape[:-2]), panels.filters
     source, group = work.plan.ref(right), 1  # values in a 4-byte item
     if right.dtype == "int8":
+        if depth * 255 * 255 >= 2**31:  # the depth was not known when the operator was claimed
+            raise NotImplementedError(f"the sums of an int8 product {depth} deep might not fit 32 bits")
         centered, group = work.plan.temporary(right.size * 2), 2
         stage = Stage("center", numbers=(right.affine.zero_point,), dtype="int8")
         add_stage(work, stage, source, centered, right.size, "int16")

@@ -17,6 +17,8 @@ def _lower_pooling(work: Workload) -> None:
     node, sweep = work.node, Sweep.of(work.node)
     source, output = node.input(), node.output
     low, high = node.epilogue[0].numbers if node.epilogue else node.attrs.get("bounds", (-math.inf, math.inf))
+    if node.op == "AVERAGE_POOL_2D" and source.dtype == "int8" and sweep.taps * 255 >= 2**31:
+        raise NotImplementedError(f"the sum of a window of {sweep.taps} values might not fit 32 bits")
     band_rows = sweep.band_rows(work, output.channels)
     args: dict[str, Word] = sweep.band_args(band_rows) | {
         "in": work.plan.ref(source),
