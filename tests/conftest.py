@@ -4,6 +4,7 @@ A test with an argument named `backend` runs on CpuRef and on CpuAcc with each i
 with `cpu_acc` runs on the latter only. Either argument is a dict of options for load_delegate.
 """
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -25,12 +26,29 @@ settings.register_profile(
 )
 # On demand: pytest --hypothesis-profile=long
 settings.register_profile("long", settings.get_profile("quick"), max_examples=2000, derandomize=False)
+settings.register_profile("sample", settings.get_profile("quick"), max_examples=4)
 settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--sample", action="store_true", help="run one case of each test of an operator or a pass")
+    parser.addoption("--guard-pages", choices=("start", "end"), help="put a guard page at this side of each buffer")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _guard_pages(request):
+    from guard_pages import guard_pages
+
+    side = request.config.getoption("--guard-pages")
+    with guard_pages(side) if side else contextlib.nullcontext():
+        yield
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "runtime(*names): the test needs one of these TensorFlow Lite runtimes")
     config.addinivalue_line("filterwarnings", r"ignore:(?s).*tf\.lite\.Interpreter is deprecated")
+    if config.getoption("--sample"):
+        settings.load_profile("sample")
     # The user's own delegate options must not reach the tests.
     for name in [name for name in os.environ if name.startswith("TERCEL_")]:
         del os.environ[name]
@@ -49,7 +67,28 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("cpu_acc", _cpu_acc_options())
 
 
+def _beyond_the_sample(items):
+    """All but the last case of each test that takes a backend, on the best instruction set. Host tests all stay."""
+    best, kept, candidates = _cpu_acc_options()[0].values[0], {}, []
+    for item in items:
+        params = item.callspec.params if hasattr(item, "callspec") else {}
+        options = params.get("backend") or params.get("cpu_acc")
+        if options and item.path.parent.name != "host":
+            candidates.append(item)
+            if options == best:
+                kept[item.function] = item
+    return [item for item in candidates if kept.get(item.function) is not item]
+
+
 def pytest_collection_modifyitems(config, items):
+    _leave_out_other_runtimes(config, items)
+    if config.getoption("--sample"):
+        dropped = set(_beyond_the_sample(items))
+        config.hook.pytest_deselected(items=list(dropped))
+        items[:] = [item for item in items if item not in dropped]
+
+
+def _leave_out_other_runtimes(config, items):
     """A test for another runtime is skipped. CI runs it on that runtime, and so leaves it out here."""
     from tercel.tools.runtime import load_runtime
 

@@ -52,21 +52,23 @@ InstructionSet Collect(const char* name, int lanes, const KernelList* const* lis
 
 #if defined(__x86_64__)
 std::vector<InstructionSet> Detect() {
+  const InstructionSet plain = TERCEL_COLLECT(portable, true);
+  const InstructionSet usual =
+      TERCEL_COLLECT(avx2, __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"));
+  InstructionSet stand_in = Extend(plain, "vnni-stand-in", vnni_stand_in::kExtension, true);
+  stand_in.automatic = false;
+#ifdef TERCEL_SANITIZE
+  return {usual, plain, stand_in};
+#else
   const InstructionSet widest =
       TERCEL_COLLECT(avx512, __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                                  __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"));
-  const InstructionSet plain = TERCEL_COLLECT(portable, true);
   // These kernels have run only with a stand-in for their one new instruction.
   InstructionSet with_vnni =
       Extend(widest, "avx512vnni", vnni::kExtension, __builtin_cpu_supports("avx512vnni"));
-  InstructionSet stand_in = Extend(plain, "vnni-stand-in", vnni_stand_in::kExtension, true);
-  with_vnni.automatic = stand_in.automatic = false;
-  return {with_vnni,
-          widest,
-          TERCEL_COLLECT(avx2, __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")),
-          TERCEL_COLLECT(sse4, __builtin_cpu_supports("sse4.1")),
-          plain,
-          stand_in};
+  with_vnni.automatic = false;
+  return {with_vnni, widest, usual, TERCEL_COLLECT(sse4, __builtin_cpu_supports("sse4.1")), plain, stand_in};
+#endif
 }
 #elif defined(__aarch64__)
 struct ArmFeatures {

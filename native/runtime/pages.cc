@@ -3,10 +3,25 @@
 #include <sys/mman.h>
 
 #include <cstdint>
+#include <cstdlib>
 #include <stdexcept>
 #include <string>
 
 namespace tercel {
+
+#ifdef TERCEL_SANITIZE
+// The sanitizer knows the bounds of heap blocks, but not those of mappings.
+Pages::~Pages() { std::free(data_); }
+
+void Pages::Grow(size_t size_bytes) {
+  if (size_bytes <= size_bytes_) return;
+  void* block = nullptr;
+  if (posix_memalign(&block, 64, size_bytes)) throw std::runtime_error("not enough memory for the tensors");
+  std::free(data_);
+  data_ = static_cast<char*>(block);
+  size_bytes_ = size_bytes;
+}
+#else
 namespace {
 constexpr size_t kHugePageBytes = size_t{2} << 20;
 
@@ -37,5 +52,6 @@ void Pages::Grow(size_t size_bytes) {
   if (huge) madvise(data_, size_bytes, MADV_HUGEPAGE);
 #endif
 }
+#endif
 
 }  // namespace tercel

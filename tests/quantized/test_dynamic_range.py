@@ -94,6 +94,15 @@ def test_batch_matmul(backend, asymmetric, adj_y):
         check_rows(backend, model, varied(shape), np.abs(weights).sum(0) * 0.01)
 
 
+@pytest.mark.parametrize("asymmetric", [False, True])
+def test_batch_matmul_with_several_batch_axes(backend, asymmetric):
+    """The oracle is the float product: the reference kernel takes the scales of the wrong rows."""
+    x, weights = noise((2, 3, 2, 3, 20)), np.maximum(filled((2, 1, 2, 20, 4)), -127)
+    model = model_of("BATCH_MATMUL", x.shape, weights, 0.01, 0, asymmetric_quantize_inputs=asymmetric)
+    bound = np.abs(x).max() / 254 * np.abs(weights).sum(-2).max() * 0.01
+    np.testing.assert_allclose(*run_claimed(model, backend, [x]), x @ weights * 0.01, rtol=0, atol=bound)
+
+
 def test_threads(backend):
     built = layer("FULLY_CONNECTED", "int8", (50, 200), 130)
     model = check_layer(backend, built, per_channel=False, asymmetric_quantize_inputs=True)

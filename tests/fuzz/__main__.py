@@ -1,0 +1,40 @@
+"""Checks the random graphs of a range of seeds, and prints each seed that fails."""
+
+import argparse
+import faulthandler
+import sys
+
+from fuzz.checker import Checker, describe
+from fuzz.generator import generate
+from fuzz.oracle import Oracle
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m fuzz", description=__doc__)
+    parser.add_argument("first", type=int)
+    parser.add_argument("last", type=int, nargs="?", help="without it, the first seed's graph is printed too")
+    parser.add_argument("--save", metavar="FILE", help="write each graph here before it runs")
+    arguments = parser.parse_args()
+    seeds = range(arguments.first, (arguments.first if arguments.last is None else arguments.last) + 1)
+    faulthandler.enable()
+    failures = 0
+    with Oracle() as oracle:
+        for seed in seeds:
+            print(f"seed {seed}", end="\r", file=sys.stderr, flush=True)  # what stays on the screen after a crash
+            grower = generate(seed, oracle)
+            if arguments.last is None:
+                print(*map(describe, grower.graph.nodes), sep="\n")
+                print("outputs:", *(tensor.name for tensor in grower.graph.outputs), flush=True)
+            if arguments.save:
+                grower.network.save(arguments.save)
+            try:
+                Checker(grower).check()
+            except AssertionError as error:
+                failures += 1
+                print(f"seed {seed} fails: {error}", flush=True)
+    print(f"{failures} of {len(seeds)} seeds fail")
+    return failures > 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,199 @@
+"""Checks a random graph in two parts, so that drift needs no allowance.
+
+First each operator runs alone, on the reference kernels and on the delegate with the same inputs, and must meet
+its own bound. The delegate's results feed the next one. Then the whole graph runs, with all its passes, and must
+give those same results: exactly, unless they depend on float rounding. How much they do is measured, by running the
+lone operators again with their float results disturbed.
+"""
+
+from contextlib import contextmanager, nullcontext, suppress
+from unittest import mock
+
+import numpy as np
+
+from fuzz.grower import QUANTIZED, is_tame
+from fuzz.oracle import RefusedError
+from guard_pages import SIDES, guard_pages
+from support import TOLERANCE, WINOGRAD_TOLERANCE, delegated, run
+from tercel.backends.cpu_acc import CpuAcc
+from tercel.backends.cpu_acc.kernels import instruction_sets
+from tercel.backends.forms import layout
+from tercel.host.report import observe
+
+_MOVING = {row.op for row in layout.ROWS} - {"RESIZE_BILINEAR"}
+_CONVOLUTIONS = ("CONV_2D", "TRANSPOSE_CONV")
+# A few inputs that round the other way, when each is 1/127 of the largest.
+_DYNAMIC_RANGE_TOLERANCE = 0.02
+
+
+def describe(node):
+    def spell(tensor):
+        if tensor is None:
+            return "None"
+        if tensor.constant and tensor.size <= 12 and not tensor.quantization:
+            return str(tensor.value.tolist())
+        affine = f"({tensor.affine.scale:.9g}, {tensor.affine.zero_point})" if tensor.quantization else ""
+        return f"{tensor.name}:{tensor.dtype}{list(tensor.shape)}{affine}"
+
+    return f"{', '.join(map(spell, node.outputs))} = {node.op}({', '.join(map(spell, node.inputs))}) {node.attrs}"
+
+
+def _distance(left, right):
+    return float(np.abs(left.astype(np.complex128) - right.astype(np.complex128)).max(initial=0))
+
+
+def _assert_near(actual, expected, bound):
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), (
+        f"got {actual.dtype}{list(actual.shape)}, expected {expected.dtype}{list(expected.shape)}"
+    )
+    distance = _distance(actual, expected)
+    assert distance <= bound, f"off by {distance:g}, where {bound:g} is allowed"
+
+
+def _rounding(node, inputs, result):
+    """The float error to allow. A sum may cancel, so the inputs count towards its scale."""
+    if result.dtype.kind != "f" or node.op in _MOVING:
+        return 0
+    scale = max(float(np.abs(array).max(initial=0)) for array in (*inputs, result) if array.dtype.kind == "f")
+    return scale * (WINOGRAD_TOLERANCE if node.op in _CONVOLUTIONS else TOLERANCE)
+
+
+def _bound(node, inputs, result):
+    if result.dtype.name in QUANTIZED:
+        return 0 if node.op in _MOVING else 1
+    rounding = _rounding(node, inputs, result)
+    if node.op != "DEQUANTIZE" and any(tensor.constant and tensor.dtype == "int8" for tensor in node.reads()):
+        return rounding / TOLERANCE * _DYNAMIC_RANGE_TOLERANCE / (10 if node.op in _CONVOLUTIONS else 1)
+    return rounding
+
+
+@contextmanager
+def _blaming(what):
+    try:
+        yield
+    except (AssertionError, RuntimeError, ValueError) as error:
+        raise AssertionError(f"{what}: {error}") from error
+
+
+def _run_afresh(interpreter, inputs):
+    outputs = run(interpreter, inputs)
+    interpreter.reset_all_variables()
+    return outputs
+
+
+class Checker:
+    def __init__(self, grower):
+        self.g = g = grower
+        nodes = g.graph.nodes
+        self.on_cpu_ref = g.random.sample(range(len(nodes)), min(len(nodes), g.pick([0, 0, 0, 2])))
+        self.guard = g.pick([None, None, *SIDES])
+        self.options = self._options()
+        if g.chance(0.15):
+            self.options["claim-all"] = False
+
+    def _options(self):
+        pick = self.g.pick
+        options = {"isa": pick(instruction_sets()), "winograd": pick(["auto", "off", "f2", "f4"])}
+        return options | {"number-of-threads": pick([1, 1, 2, 3]), "logging-severity": "error"}
+
+    def check(self):
+        """Returns how many sets of inputs it checked. Raises AssertionError, naming what is at fault."""
+        g = self.g
+        with guard_pages(self.guard) if self.guard else nullcontext():
+            whole = self._load()
+            first = {tensor: g.values[tensor] for tensor in g.graph.inputs}
+            cases = []
+            for feeds in (first, self._resized(), self._resized()):
+                with suppress(RefusedError):
+                    cases.append((feeds, *self._step_through(feeds)))
+            for feeds, expected, slack in cases + cases[:1]:
+                with _blaming(f"the graph, with {self.options} and inputs {[a.shape for a in feeds.values()]}"):
+                    for tensor, actual in zip(g.graph.outputs, _run_afresh(whole, [*feeds.values()]), strict=True):
+                        with _blaming(tensor.name):
+                            _assert_near(actual, expected[tensor], slack[tensor])
+                    self._assert_no_fallback(self._report)
+        return len(cases)
+
+    def _load(self):
+        honest = CpuAcc.support.refusal
+
+        def refusal(node):
+            reason = honest(node)
+            return reason or ("the test says so" if node.sources[0] in self.on_cpu_ref else None)
+
+        options = self.options | {"backends": "CpuAcc,CpuRef" if self.on_cpu_ref else "CpuAcc"}
+        with _blaming("loading"), observe() as reports, mock.patch.object(CpuAcc.support, "refusal", refusal):
+            interpreter = delegated(self.g.network, options)
+        self._report = reports[-1]
+        return interpreter
+
+    @staticmethod
+    def _assert_no_fallback(report):
+        """A partition that fails to compile still gives right answers, on CpuRef."""
+        for step in (step for partition in report.partitions if partition.plan for step in partition.plan.steps):
+            assert all(report.nodes[source].backend == step.backend for source in step.sources), "compiling failed"
+
+    def _resized(self):
+        """New inputs, in which one length has changed wherever it stands."""
+        g = self.g
+        shape = g.graph.inputs[0].shape
+        axis = g.between(-len(shape), -1) if shape else 0
+        old, new = shape[axis] if shape else None, g.pick([0, 1, 2, 3, 6, 9, 11])
+        feeds = {}
+        for tensor in g.graph.inputs:
+            lengths = list(tensor.shape)
+            if len(lengths) >= -axis > 0 and lengths[axis] == old:
+                lengths[axis] = new
+            feeds[tensor] = g.feed(tensor, lengths)
+        return feeds
+
+    def _step_through(self, feeds):
+        """The value of each tensor when the operators run one by one, and how far rounding can move it."""
+        g, values = self.g, dict(feeds)
+        disturbed = {sign: dict(feeds) for sign in (-1, 1)}
+        slack = {}
+        for node, report in zip(g.graph.nodes, self._report.nodes, strict=True):
+            model, fed = g.alone(node, values)
+            inputs = [values[tensor] for tensor in fed]
+            results = g.oracle.run(node, model, inputs)
+            if not all(map(is_tame, results)):
+                raise RefusedError("overflow")
+            options = self._options() | {"backends": report.backend or CpuAcc.name}
+            if report.backend:
+                with _blaming(f"{describe(node)}, alone with {options} and inputs {[a.shape for a in inputs]}"):
+                    with observe() as reports:
+                        interpreter = delegated(model, options)
+                    results = self._compare(node, model, inputs, results, _run_afresh(interpreter, inputs))
+                    self._assert_no_fallback(reports[-1])
+            values |= zip(node.outputs, results, strict=True)
+
+            read = [values[tensor] for tensor in node.reads() if tensor in values]
+            roundings = [0 if node.output in g.known else _rounding(node, read, result) for result in results]
+            shakes = [g.numbers.uniform(0.5, 1, r.shape) * g.numbers.choice([-1, 1], r.shape) for r in results]
+            for sign, others in disturbed.items():
+                moved, outputs = [others[tensor] for tensor in fed], results
+                if any(_distance(left, right) for left, right in zip(moved, inputs, strict=True)):
+                    outputs = _run_afresh(interpreter, moved) if report.backend else g.oracle.run(node, model, moved)
+                for tensor, output, rounding, shake in zip(node.outputs, outputs, roundings, shakes, strict=True):
+                    if not is_tame(output):
+                        raise RefusedError("overflow")
+                    if rounding:
+                        output = np.asarray(output + sign * rounding * shake * (output != 0), output.dtype)
+                    others[tensor] = output
+                    spread = 2 * _distance(output, values[tensor]) + rounding
+                    slack[tensor] = max(slack.get(tensor, 0), spread)
+        return values, slack
+
+    def _compare(self, node, model, inputs, expected, actual):
+        read = [*inputs, *(tensor.value for tensor in node.reads() if tensor.constant and not tensor.quantization)]
+        for attempt in (1, 2):
+            try:
+                for result, wanted in zip(actual, expected, strict=True):
+                    _assert_near(result, wanted, _bound(node, read, wanted))
+                break
+            except AssertionError:
+                if attempt == 2:
+                    raise
+                self.g.oracle.stop()  # an earlier operator may have corrupted its memory
+                expected = self.g.oracle.run(node, model, inputs)
+        return actual

@@ -1,0 +1,88 @@
+"""Runs one operator on the reference kernels, in a process of its own: they abort or corrupt memory on some inputs."""
+
+import faulthandler
+import multiprocessing
+import os
+import resource
+import warnings
+
+from support import Interpreter, OpResolverType, run
+
+_PATIENCE_SECONDS = 30
+
+
+class RefusedError(Exception):
+    """TFLite has no answer for this operator, or none that is worth comparing."""
+
+
+def _kernels(node):
+    """Stock is the oracle where the reference is wrong."""
+    lacks_last_channel = node.op == "LOCAL_RESPONSE_NORMALIZATION"
+    mixes_up_batches = node.op == "BATCH_MATMUL" and node.input(0).dtype != node.input(1).dtype
+    return "AUTO" if lacks_last_channel or mixes_up_batches else "BUILTIN_REF"
+
+
+def _leaves_output_unwritten(node, inputs):
+    if node.op == "TRANSPOSE":
+        return not node.input().shape
+    return node.op == "REDUCE_PROD" and node.output.quantization and any(not array.size for array in inputs)
+
+
+def _serve(connection, other_end):
+    other_end.close()
+    faulthandler.disable()
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+    while True:
+        kernels, model, inputs = connection.recv()
+        try:
+            interpreter = Interpreter(model_content=model, experimental_op_resolver_type=OpResolverType[kernels])
+            connection.send(run(interpreter, inputs))
+        except (RuntimeError, ValueError) as error:
+            connection.send(str(error))
+
+
+class Oracle:
+    def __init__(self):
+        self._process = self._connection = None
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+    def _start(self):
+        context = multiprocessing.get_context("fork")
+        self._connection, theirs = context.Pipe()
+        self._process = context.Process(target=_serve, args=(theirs, self._connection), daemon=True)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)  # the child needs none of this process's threads
+            self._process.start()
+        theirs.close()
+
+    def stop(self):
+        """The next question goes to a new process."""
+        if self._process:
+            self._process.kill()
+            self._process.join()
+            self._connection.close()
+            self._process = None
+
+    def run(self, node, model, inputs):
+        """`model` and `inputs` are for the node alone."""
+        if _leaves_output_unwritten(node, inputs):
+            raise RefusedError("the reference kernel has no defined result")
+        if not self._process:
+            self._start()
+        try:
+            self._connection.send((_kernels(node), model, inputs))
+            if not self._connection.poll(_PATIENCE_SECONDS):
+                raise TimeoutError
+            answer = self._connection.recv()
+        except (EOFError, OSError):
+            self.stop()
+            raise RefusedError("the reference kernel crashed or hung") from None
+        if isinstance(answer, str):
+            raise RefusedError(answer)
+        return answer

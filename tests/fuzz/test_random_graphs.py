@@ -1,0 +1,26 @@
+"""The first seeds of the fuzzer. docs/testing.md says how to run more."""
+
+import pytest
+
+from fuzz.checker import Checker
+from fuzz.generator import generate
+from fuzz.oracle import Oracle
+
+# Older runtimes have other faults in their reference kernels.
+pytestmark = pytest.mark.runtime("ai-edge-litert")
+SEEDS_PER_TEST = 20
+
+
+@pytest.fixture(scope="module")
+def oracle():
+    with Oracle() as oracle:
+        yield oracle
+
+
+@pytest.mark.parametrize("first", range(0, 80, SEEDS_PER_TEST))
+def test_random_graphs_keep_their_answers(first, oracle):
+    checked = 0
+    for seed in range(first, first + SEEDS_PER_TEST):
+        print("seed", seed)
+        checked += Checker(generate(seed, oracle)).check()
+    assert checked > SEEDS_PER_TEST

@@ -1,0 +1,173 @@
+"""No kernel touches a byte outside its tensors, whatever is left over after its whole vectors."""
+
+import functools
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tercel
+from guard_pages import SIDES, guard_pages
+from passes.graphs import start
+from quantized.models import layer
+from recurrent.cells import ARITHMETICS, Cell
+from support import assert_same_bits, delegated, noise, run, seeded_inputs, unclaimed
+from tercel.backends.cpu_acc.kernels import instruction_set, instruction_sets
+from tercel.backends.forms import elementwise
+from tercel.backends.forms.rows import CASTABLE
+from tercel.host.report import observe
+
+# Every tail of the widest vector, and both sides of the tiles that are made of several.
+WIDTHS = (*range(1, 18), 31, 33, 63, 65)
+# The table has these only to publish the layout of a struct.
+LAYOUTS = ("copy_axis", "epilogue", "gemm_matrix", "lstm_float_cell", "lstm_integer_cell", "lstm_matrix", "map_view")
+LAYOUTS += ("segment",)
+# It takes a sum of 2^23 values, which tests/quantized has.
+TOO_LARGE = ("reduce_sum_int8_to_int64",)
+ATTRIBUTES = {"LOCAL_RESPONSE_NORMALIZATION": {"radius": 2, "bias": 1.0}}
+
+
+def _start(dtype, shape):
+    network = tercel.Network()
+    return network, network.input(shape, dtype, quantization=(0.05, -3) if dtype == "int8" else None)
+
+
+@functools.cache
+def without_weights(dtype):
+    """Each operator that fits any width, side by side."""
+    network, x = _start(dtype, (1, 2, 3, 1))
+    column = network.input((3, 1), dtype, quantization=x.quantization)
+
+    def add(op, *inputs, **attrs):
+        network.output(network.op(op, *inputs, **attrs, **ATTRIBUTES.get(op, {})))
+
+    for row in (row for row in elementwise.ROWS if dtype in row.types):
+        if row.signature == "T -> T":
+            add(row.op, x)
+        elif row.signature.startswith("T, T -> "):
+            add(row.op, x, column)
+            add(row.op, column, x)
+        elif row.signature.startswith("T, int32"):
+            add(row.op, x, [3])
+            add(row.op, x, [2])
+    add("SELECT_V2", network.op("EQUAL", x, column), x, column)
+    for target in CASTABLE:
+        add("CAST", x, dtype=target)
+    for order in ([0, 3, 1, 2], [0, 2, 1, 3]):
+        add("TRANSPOSE", x, order)
+    add("PAD", x, [[0, 0], [1, 0], [0, 1], [1, 2]])
+    add("REVERSE_V2", x, [3])
+    add("STRIDED_SLICE", x, [0] * 4, [0] * 4, [1, 1, 1, 2], end_mask=15)
+    add("CONCATENATION", x, x, axis=3)
+    add("TILE", x, [1, 1, 1, 3])
+    for index_type in ("int16", "int32", "int64"):
+        add("GATHER", x, np.array([2, 0], index_type), axis=2)
+    if dtype in ("float32", "int8"):
+        add("RESIZE_BILINEAR", x, [3, 5])
+        add("QUANTIZE", x, dtype="uint8", quantization=(0.1, 9))
+        for op in ("MAX_POOL_2D", "AVERAGE_POOL_2D"):
+            add(op, x, filter_height=2, filter_width=3)
+    if dtype == "int8":
+        add("DEQUANTIZE", x)
+    return network.to_bytes()
+
+
+def _windows(width, only_winograd):
+    """The operator, its filters or multiplier, its size and its stride."""
+    yield from (("CONV_2D", width, size, 1) for size in ((3, 3), (1, 3), (3, 1)))
+    if only_winograd:
+        return
+    yield "CONV_2D", width, (1, 1), 1
+    yield "CONV_2D", width, (3, 3), 2
+    yield from (("DEPTHWISE_CONV_2D", 1, (size, size), stride) for size in (3, 5) for stride in (1, 2))
+    yield "DEPTHWISE_CONV_2D", 1, (2, 4), 1
+
+
+@functools.cache
+def with_weights(width, only_winograd=False):
+    """Layers of this many channels and filters, in each arithmetic, with and without a residual."""
+    network, x = start((1, 5, 9, width))
+    stored = network.input(x.shape, "int8", quantization=(0.05, -3))
+    for op, filters, size, stride in _windows(width, only_winograd):
+        integer = layer(op, "int8", x.shape, filters, size, stride=(stride, stride))
+        dynamic = network.constant(
+            np.maximum(integer.weights, -127), ([0.01] * width, 0, integer.filter_axis), dtype="int8"
+        )
+        for weights in (noise(integer.weights.shape), *([dynamic] if stride == 2 else [])):
+            result = network.op(op, x, weights, noise((width,)), **integer.attrs)
+            network.output(network.op("ADD", result, x) if stride == 1 else result)
+        result = integer.add_to(network, stored)
+        network.output(network.op("ADD", result, stored) if stride == 1 else result)
+    if only_winograd:
+        return network.to_bytes()
+    for rows in (1, 7):
+        integer = layer("FULLY_CONNECTED", "int8", (rows, width), width)
+        matrix, stored = network.input(integer.shape), network.input(integer.shape, "int8", quantization=integer.input)
+        dynamic = network.constant(np.maximum(integer.weights, -127), (0.01, 0), dtype="int8")
+        network.output(network.dense(matrix), network.op("FULLY_CONNECTED", matrix, dynamic, None))
+        network.output(integer.add_to(network, stored))
+        for left in (matrix, stored):
+            right = network.input((width, width), left.dtype, quantization=left.quantization)
+            network.output(*(network.op("BATCH_MATMUL", left, right, adj_y=adj_y) for adj_y in (False, True)))
+    for arithmetic in ARITHMETICS:
+        cell = Cell(arithmetic, width, width, 2, 2, peepholes=True, norm=width % 2 == 0, projection=width % 3 and width)
+        network.output(cell.add(network, cell.operands(network, cell.input(network))))
+    return network.to_bytes()
+
+
+def _positive(shape, dtype):
+    """Small and never zero, so that integers can be divisors and exponents."""
+    return (noise(shape, dtype="uint8") % 7 + 1).astype(dtype)
+
+
+def run_everything(options, side):
+    """The outputs, and the names of the kernels that ran."""
+    outputs, kernels = [], set()
+    variants = [{"winograd": winograd} for winograd in ("off", "f2", "f4")]
+    if "gemm_float16" in instruction_set(options["isa"]).kernels:
+        variants.append({"winograd": "off", "reduce-fp32-to-fp16": True})
+
+    def record(interpreter, inputs):
+        assert not unclaimed(interpreter)
+        outputs.extend(run(interpreter, inputs))
+        kernels.update(step.kernel for partition in reports[-1].partitions for step in partition.plan.steps)
+
+    with guard_pages(side), observe() as reports:
+        for dtype in ("float32", "int8", "int32", "int64", "bool"):
+            interpreter = delegated(without_weights(dtype), options)
+            for width in WIDTHS:
+                record(interpreter, [_positive((1, 2, 3, width), dtype), _positive((3, 1), dtype)])
+        for width in WIDTHS:
+            for variant in variants:
+                interpreter = delegated(with_weights(width, variant["winograd"] != "off"), options | variant)
+                record(interpreter, seeded_inputs(interpreter))
+    return outputs, kernels
+
+
+@pytest.mark.runtime("ai-edge-litert")
+def test_every_kernel_stays_inside_its_buffers(cpu_acc):
+    (first, kernels), (second, _) = (run_everything(cpu_acc, side) for side in SIDES)
+    assert_same_bits(first, second)
+    table = instruction_set(cpu_acc["isa"]).kernels
+    # An extension's kernels take the place of some of those that every instruction set has.
+    added = {name for name in table if any(name not in instruction_set(isa).kernels for isa in instruction_sets())}
+    steps = {name for name in added or table if table[name].blank != table["clamp_float32"].blank}
+    missed = {name for name in steps if table[name].id.name not in kernels} - {*LAYOUTS, *TOO_LARGE}
+    assert not missed, "add a case that runs these kernels"
+
+
+@pytest.mark.parametrize(("side", "offset"), [("start", -1), ("end", 5)])
+def test_the_byte_beside_a_guarded_buffer_cannot_be_read(side, offset):
+    script = f"""if True:
+        import ctypes, resource, sys
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        sys.path.insert(0, {str(Path(__file__).parents[1])!r})
+        from guard_pages import guarded_bytes
+        memory = guarded_bytes(5, {side!r})
+        print(ctypes.string_at(memory.ctypes.data, 5).hex(), flush=True)
+        ctypes.string_at(memory.ctypes.data + {offset}, 1)
+    """
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
+    assert (result.stdout.strip(), result.returncode < 0) == ("ff" * 5, True)
