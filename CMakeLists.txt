@@ -39,6 +39,8 @@ function(add_variant name base sources)
   # Without contraction, a multiply and an add fuse only where a kernel says so, and rounding is predictable.
   target_compile_options(kernels_${name} PRIVATE ${kernel_optimization} -ffp-contract=off -fwrapv -fno-math-errno
                                                  -fno-strict-aliasing -fno-exceptions -fopenmp-simd ${ARGN})
+  # A loop marked omp simd is still right where the instruction set has no vector form of it.
+  target_compile_options(kernels_${name} PRIVATE $<$<CXX_COMPILER_ID:Clang,AppleClang>:-Wno-pass-failed>)
   target_link_libraries(tercel PRIVATE kernels_${name})
 endfunction()
 

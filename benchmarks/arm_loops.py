@@ -13,6 +13,7 @@ import re
 import shlex
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -56,19 +57,25 @@ def _run(command: list[str], text: str = "") -> str:
 def _assembly(compiler: str, kernel: Kernel) -> str:
     architecture = f"-march=armv8.2-a{kernel.features}" if kernel.features else "-march=armv8-a"
     options = shlex.split(f"{compiler} {FLAGS} {DEFINITIONS} {architecture}")
-    return _run([*options, f"-I{NATIVE}", "-S", "-o", "-", str(NATIVE / kernel.source)])
+    with tempfile.TemporaryDirectory() as folder:
+        output = Path(folder, "kernel.s")  # zig cannot write to standard output
+        _run([*options, f"-I{NATIVE}", "-S", "-o", str(output), str(NATIVE / kernel.source)])
+        return output.read_text()
 
 
 def _inner_loops(assembly: str, functions: str) -> Iterator[list[str]]:
     """Each run of instructions from a label to a branch back to it, with no other branch between."""
-    function, labels, instructions = "", {}, []
+    function, labels, instructions, has_frame = "", {}, [], False
     for raw in assembly.splitlines():
         line = raw.split("//")[0].strip()
         if line.endswith(":"):
-            function = line if line.startswith("_Z") else function
+            if line.startswith("_Z"):
+                function, has_frame = line, False
             labels[line[:-1]] = len(instructions)
         elif line and not line.startswith((".", "#")):
-            instructions.append(line)
+            # x29 points into the stack only where it is set up to.
+            has_frame |= bool(re.match(r"(mov|add)\s+x29, sp\b", line))
+            instructions.append(line.replace("[x29", "[sp") if has_frame else line)
             if re.match(r"(b\.?\w\w|[ct]bn?z|b)\s", line) and not line.startswith(("bic", "bfi", "bsl", "bit", "bif")):
                 start = labels.get(line.split()[-1])
                 if start is not None and re.search(functions, function):
@@ -81,7 +88,7 @@ def _multiply_adds(loop: list[str]) -> list[str]:
 
 
 def _spills(loop: list[str]) -> int:
-    return sum(bool(re.search(r"\[(sp|x29)\b", line)) for line in loop)
+    return sum(bool(re.search(r"\[sp\b", line)) for line in loop)
 
 
 def _cycles(mca: str, cpu: str, loop: list[str]) -> float:

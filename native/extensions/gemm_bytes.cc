@@ -11,7 +11,7 @@ namespace {
 
 struct QuadMath : ItemMath<QuadMath, I32> {
   static constexpr bool kHasRowTerms = true;
-  static constexpr int kDepth = 4;
+  [[maybe_unused]] static constexpr int kDepth = 4;
 
   template <int kVectors>
   static TERCEL_INLINE void Accumulate(I32 (&sums)[kVectors], const char* item,

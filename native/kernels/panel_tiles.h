@@ -53,6 +53,9 @@ TERCEL_INLINE void AccumulateSegment(Sum (&tile)[kRows][kVectors], const char* c
                                      Prefetcher& prefetcher) {
   constexpr int kRowBytes = kVectors * Math::kWeightBytes;
   for (const intptr_t end = offset + length / 4 * 16; offset != end; offset += 16, weights += 4 * kRowBytes) {
+#ifdef __clang__
+    asm("" : "+r"(offset));  // else each row gets a pointer of its own to advance
+#endif
     const Sum first = LoadInOrder<Sum>(weights);
     Sum inputs[kRows];
     TERCEL_UNROLL for (int r = 0; r < kRows; ++r) inputs[r] = LoadInOrder<Sum>(rows[r] + offset);

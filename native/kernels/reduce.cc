@@ -177,8 +177,12 @@ class Reducer {
 template <class Op, class In>
 void ReduceWide(const ReduceArgs& args, const Task& task) {
   const Int length = args.length, inner = args.inner;
-  auto [in, out, count, begin, end] = ShareOf<In, int64_t>(args, task);
-  for (; count > 0; --count, in += length * inner, out += inner) {
+  // Clang takes no structured binding in a loop marked omp simd.
+  const auto share = ShareOf<In, int64_t>(args, task);
+  const In* in = share.in;
+  int64_t* out = share.out;
+  const Int begin = share.begin, end = share.end;
+  for (Int count = share.count; count > 0; --count, in += length * inner, out += inner) {
     if (inner == 1) {
       int64_t result = in[0];
       for (Int i = 1; i < length; ++i) result = Op::Combine(result, int64_t{in[i]});

@@ -131,5 +131,7 @@ struct Context {
 
 static_assert(sizeof(void*) != 8 || (sizeof(Tensor) == 112 && offsetof(Tensor, quantization) == 80 &&
                                      offsetof(Context, recommended_num_threads) == 72));
+static_assert(sizeof(void*) != 4 || (sizeof(Tensor) == 64 && offsetof(Tensor, quantization) == 48 &&
+                                     offsetof(Context, recommended_num_threads) == 36));
 
 }  // namespace tercel::tflite

@@ -9,8 +9,8 @@ namespace tercel {
 
 void Executor::Reserve(const Plan& plan, int threads) {
   threads = std::max(std::min(threads, plan.most_threads()), 1);
-  const size_t scratch_stride = std::max(scratch_stride_, (plan.scratch_bytes() + 63) & ~size_t{63});
-  const size_t arena_bytes = std::max(arena_bytes_, plan.arena_bytes());
+  const auto scratch_stride = std::max<uint64_t>(scratch_stride_, (plan.scratch_bytes() + 63) / 64 * 64);
+  const auto arena_bytes = std::max<uint64_t>(arena_bytes_, plan.arena_bytes());
   memory_.Grow(scratch_stride * threads + arena_bytes);
   threads_ = threads;
   scratch_stride_ = scratch_stride;

@@ -28,6 +28,14 @@ class FloatMode {
     return mode;
   }
   static void Set(uint64_t mode) { asm volatile("msr fpcr, %0" : : "r"(mode)); }
+#elif defined(__arm__) && defined(__ARM_FP)
+  static constexpr uint64_t kKernelMode = 1 << 24;  // FPSCR: FZ, so that scalars agree with NEON
+  static uint64_t Get() {
+    uint32_t mode;
+    asm volatile("vmrs %0, fpscr" : "=r"(mode));
+    return mode;
+  }
+  static void Set(uint64_t mode) { asm volatile("vmsr fpscr, %0" : : "r"(static_cast<uint32_t>(mode))); }
 #else
   static constexpr uint64_t kKernelMode = 0;
   static uint64_t Get() { return 0; }

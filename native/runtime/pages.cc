@@ -25,20 +25,24 @@ void Pages::Grow(size_t size_bytes) {
 namespace {
 constexpr size_t kHugePageBytes = size_t{2} << 20;
 
-size_t RoundUpToHugePage(size_t value) { return (value + kHugePageBytes - 1) & ~(kHugePageBytes - 1); }
+uint64_t RoundUpToHugePage(uint64_t value) {
+  return (value + kHugePageBytes - 1) / kHugePageBytes * kHugePageBytes;
+}
 }  // namespace
 
 Pages::~Pages() {
   if (mapping_) munmap(mapping_, mapped_bytes_);
 }
 
-void Pages::Grow(size_t size_bytes) {
+void Pages::Grow(uint64_t size_bytes) {
   if (size_bytes <= size_bytes_) return;
   // Huge pages also spread evenly over the sets of a physically indexed L2.
   const bool huge = size_bytes >= kHugePageBytes / 8;
   if (huge) size_bytes = RoundUpToHugePage(size_bytes);
-  const size_t mapped_bytes = size_bytes + (huge ? kHugePageBytes : 0);
-  void* mapping = mmap(nullptr, mapped_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  const uint64_t mapped_bytes = size_bytes + (huge ? kHugePageBytes : 0);
+  void* mapping = MAP_FAILED;
+  if (mapped_bytes <= PTRDIFF_MAX)
+    mapping = mmap(nullptr, mapped_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapping == MAP_FAILED) {
     throw std::runtime_error("not enough memory for " + std::to_string(size_bytes >> 20) + " MiB of tensors");
   }

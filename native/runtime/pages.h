@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 namespace tercel {
 
@@ -13,7 +14,7 @@ class Pages {
   ~Pages();
 
   // Grows to at least `size_bytes`, without keeping the contents. Throws std::runtime_error if it cannot.
-  void Grow(size_t size_bytes);
+  void Grow(uint64_t size_bytes);
   char* data() const { return data_; }
 
  private:

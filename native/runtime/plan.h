@@ -37,8 +37,8 @@ class Plan {
   Plan(const Plan&) = delete;
   Plan& operator=(const Plan&) = delete;
 
-  size_t arena_bytes() const { return words_[1]; }
-  size_t scratch_bytes() const { return words_[2]; }
+  uint64_t arena_bytes() const { return words_[1]; }
+  uint64_t scratch_bytes() const { return words_[2]; }
   size_t input_count() const { return words_[3]; }
   size_t output_count() const { return words_[4]; }
   size_t weight_count() const { return words_[5]; }

@@ -36,13 +36,21 @@ TERCEL_INLINE void AddLaneHalfProduct(I32& sum, I32 weights, I32 values) {
 
 template <class V>
 TERCEL_INLINE V LoadInOrder(const char* from) {
+#ifdef __clang__
+  // Clang gives assembly no address with an offset, which would cost an addition for each load.
+  using Unaligned = int32_t __attribute__((vector_size(kVectorBytes), aligned(1)));
+  return (V) * reinterpret_cast<const volatile Unaligned*>(from);
+#else
   V value;
   asm volatile("ldr %q0, %1" : "=w"(value) : "m"(*reinterpret_cast<const V*>(from)));
   return value;
+#endif
 }
 
 TERCEL_INLINE void AddWideningProducts(I32 (&sums)[2], I16 a, I16 b) {
-  asm volatile("smlal %0.4s, %2.4h, %3.4h\n\tsmlal2 %1.4s, %2.8h, %3.8h" : "+&w"(sums[0]), "+w"(sums[1]) : "w"(a), "w"(b));
+  asm volatile("smlal %0.4s, %2.4h, %3.4h\n\tsmlal2 %1.4s, %2.8h, %3.8h"
+               : "+&w"(sums[0]), "+w"(sums[1])
+               : "w"(a), "w"(b));
 }
 
 // Each instruction looks in a quarter of the table, and leaves alone the bytes whose index is not in it.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import os
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -32,7 +33,8 @@ def memory_bytes() -> int:
     words = _words("/proc/meminfo")
     swap_bytes = int(words[words.index("SwapTotal:") + 1]) << 10 if "SwapTotal:" in words else 0
     limits = [int(word) for path in _CONTAINER_LIMITS for word in _words(path) if word.isdecimal()]
-    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *limits]) + swap_bytes
+    size_bytes = min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *limits]) + swap_bytes
+    return min(size_bytes, sys.maxsize)  # a 32-bit process cannot address all of a large board's memory
 
 
 def check_memory(size_bytes: int, who: str) -> None:

@@ -97,7 +97,7 @@ def _gather(node: Node, x: Array, indices: Array) -> Array:
     shared, axis = gather_axes(node)
     _check_indices(node, x, indices, x.shape[axis])
     batches = math.prod(x.shape[:shared])
-    pairs = zip(x.reshape(batches, *x.shape[shared:]), indices.reshape(batches, -1), strict=True)
+    pairs = zip(x.reshape(batches, *x.shape[shared:]), indices.astype(np.intp).reshape(batches, -1), strict=True)
     return np.stack([values.take(chosen, axis - shared) for values, chosen in pairs]).reshape(node.output.shape)
 
 

@@ -40,9 +40,9 @@ def padding_value(tensor: Tensor) -> np.generic:
 def mirrored_indices(node: Node, length: int, positions: range) -> Array:
     """The input index that a MIRROR_PAD reads for each position, which may lie before or after the axis."""
     edge = int(node.attrs["mode"] == "SYMMETRIC")
-    at = np.arange(positions.start, positions.stop)
+    at = np.arange(positions.start, positions.stop, dtype=np.int64)
     mirrored = np.minimum(np.maximum(at, -edge - at), np.maximum(2 * length - 2 + edge - at, 0))
-    return np.minimum(mirrored, length - 1)  # TFLite accepts a padding that is longer than the axis
+    return np.minimum(mirrored, length - 1).astype(np.intp)  # TFLite accepts a padding that is longer than the axis
 
 
 def _is_shape_vector(tensor: Tensor) -> bool:

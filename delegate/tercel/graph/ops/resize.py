@@ -36,7 +36,7 @@ def bilinear_taps(
     if dtype == "int8":
         step = (_FIXED_POINT_ONE * source + target // 2) // target
         start = step // 2 - _FIXED_POINT_ONE // 2 if half_pixel_centers else 0
-        positions = (np.arange(output_size) * step + start) / _FIXED_POINT_ONE
+        positions = (np.arange(output_size, dtype=np.int64) * step + start) / _FIXED_POINT_ONE
     else:
         half = np.float32(0.5 if half_pixel_centers else 0)
         scale = np.float32(source) / np.float32(target)

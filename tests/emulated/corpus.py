@@ -1,0 +1,266 @@
+"""Small models that between them reach every kernel, in forms that the oldest supported runtime accepts.
+
+An interpreter is slow to make under emulation, so most models hold many independent operators.
+"""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+
+import tercel
+from layers import convolution, depthwise, fully_connected, window_attributes
+from quantized.models import TYPES, Operand, affine, layer
+from recurrent.cells import FEEDBACK_TOLERANCE, Cell
+from support import TOLERANCE, WINOGRAD_TOLERANCE, noise
+
+HALF = {"reduce-fp32-to-fp16": True}
+HALF_TOLERANCE = 1e-2
+NUMBERS = ("float32", "int32", "int64")
+IMAGE = (2, 7, 9, 19)  # no vector width divides a row
+COMPARISONS = "EQUAL NOT_EQUAL GREATER GREATER_EQUAL LESS LESS_EQUAL"
+
+# The input's shape, the filters, and the rest. Rows and filters lie on both sides of every tile's size.
+CONVOLUTIONS = [
+    ((1, 9, 11, 3), 17, {"stride": (2, 2), "activation": "RELU6"}),
+    ((2, 5, 7, 37), 53, {"size": (1, 1)}),
+    ((1, 6, 5, 16), 32, {"size": (1, 1), "activation": "RELU"}),
+    ((1, 7, 6, 10), 7, {"size": (3, 2), "dilation": (2, 1)}),
+    ((1, 5, 5, 12), 10, {"groups": 2}),
+    *(((1, 1, rows, 21), 4 * rows + 1, {"size": (1, 1)}) for rows in (2, 3, 4, 5, 6, 7)),
+]
+DEPTHWISE = [
+    ((1, 9, 13, 19), 1, {}),
+    ((2, 9, 12, 32), 1, {"stride": (2, 2), "activation": "RELU6"}),
+    ((1, 8, 11, 13), 1, {"size": (5, 5)}),
+    ((1, 11, 14, 21), 1, {"size": (5, 5), "stride": (2, 2)}),
+    ((1, 7, 8, 3), 2, {"size": (2, 4), "dilation": (2, 1)}),
+]
+FULLY_CONNECTED = [((1, 67), 101), ((13, 37), 17), ((4, 1), 3)]
+
+
+class Case(NamedTuple):
+    name: str
+    network: tercel.Network
+    options: dict = {}  # noqa: RUF012
+    tolerance: float = TOLERANCE  # for float outputs; all others are exact
+
+
+class Bundle:
+    """A model in which the result of every operator is an output."""
+
+    def __init__(self, dtype):
+        self.network, self.dtype = tercel.Network(), dtype
+
+    def input(self, shape, quantization=(0.05, -3)):
+        if self.dtype in TYPES:
+            return Operand(shape, quantization).add_to(self.network, self.dtype)
+        return self.network.input(shape, self.dtype)
+
+    def add(self, ops, *operands, **attrs):
+        for op in ops.split():
+            self.network.output(self.network.op(op, *operands, **attrs))
+
+    def add_both_ways(self, ops, x, y, **attrs):
+        self.add(ops, x, y, **attrs)
+        self.add(ops, y, x, **attrs)
+
+
+def _maps(dtype):
+    bundle = Bundle(dtype)
+    network, x, row = bundle.network, bundle.input(IMAGE), bundle.input(IMAGE[-1:], (0.02, 11))
+    condition = network.input(IMAGE, "bool")
+    bundle.add("SELECT_V2", condition, x, bundle.input(IMAGE))
+    if dtype == "bool":
+        bundle.add_both_ways("EQUAL NOT_EQUAL LOGICAL_AND LOGICAL_OR", x, row)
+        bundle.add("LOGICAL_NOT", x)
+    else:
+        bundle.add_both_ways(f"ADD SUB MUL {COMPARISONS}", x, row)
+        bundle.add_both_ways("MAXIMUM MINIMUM", x, bundle.input((9, 1)))
+        bundle.add("ADD", x, x, fused_activation_function="RELU6")
+    if dtype in NUMBERS:
+        bundle.add("NEG", x)
+        bundle.add_both_ways("FLOOR_DIV FLOOR_MOD", x, row)
+    if dtype in ("float32", "int32"):
+        bundle.add("ABS SIGN", x)
+        bundle.add_both_ways("DIV SQUARED_DIFFERENCE", x, row)
+        bundle.add("POW", x, network.constant(np.arange(19) % 4, dtype=dtype))
+        bundle.add("POW", row, network.constant(np.arange(5 * 19).reshape(5, 19) % 4, dtype=dtype))
+    source = network.input((37,), dtype)
+    source = network.op("ABS", source) if dtype == "float32" else source  # a negative float has no uint8
+    for target in (*NUMBERS, *TYPES, "bool"):
+        bundle.add("CAST", source, dtype=target)
+    return network
+
+
+def _float_functions():
+    bundle = Bundle("float32")
+    network, x, row = bundle.network, bundle.input((5, 19)), bundle.input((19,))
+    bundle.add("CEIL COS ELU EXP FLOOR GELU HARD_SWISH LOG LOGISTIC ROUND RSQRT SIN SQRT SQUARE TANH", x)
+    bundle.add("GELU", x, approximate=True)
+    bundle.add("MUL", row, network.op("LOGISTIC", row))
+    bundle.add_both_ways("POW PRELU", x, row)
+    for exponent in (3, -1, 0.5, -0.5):
+        bundle.add("POW", x, np.float32(exponent))
+    for dtype in TYPES:
+        bundle.add("QUANTIZE", x, dtype=dtype, quantization=affine((0.017, 4), dtype))
+    return network
+
+
+def _quantized_functions(dtype):
+    bundle = Bundle(dtype)
+    x, row = bundle.input(IMAGE), bundle.input((19,), (0.02, 11))
+    bundle.add("DEQUANTIZE HARD_SWISH LOGISTIC TANH", x)
+    bundle.add_both_ways("PRELU", x, row)
+    tiny = 1e-4, 0  # the ratio of the scales is too large for fixed point
+    bundle.add_both_ways("SUB", x, bundle.input((19,), tiny), quantization=affine(tiny, dtype))
+    if dtype == "int8":
+        bundle.add_both_ways("SQUARED_DIFFERENCE", x, row, quantization=(0.3, -128))
+        bundle.add_both_ways("FLOOR_DIV FLOOR_MOD", bundle.input(IMAGE, (1, 0)), bundle.input((19,), (1, 0)))
+    else:
+        bundle.add_both_ways("DIV", bundle.input(IMAGE, (0.05, -128)), bundle.input((19,), (0.04, -128)))
+    return bundle.network
+
+
+def _reductions(dtype):
+    bundle = Bundle(dtype)
+    x, small = bundle.input(IMAGE), bundle.input((5, 3, 6), (0.01, 2))
+    for axes in ([3], [1, 2], [0, 2]):
+        bundle.add("REDUCE_ALL REDUCE_ANY" if dtype == "bool" else "REDUCE_MAX REDUCE_MIN SUM", x, axes)
+    if dtype in (*NUMBERS, "int8"):
+        bundle.add("REDUCE_PROD", small, [1])
+    if dtype != "int64":
+        for axis in (1, 3):
+            bundle.add("ARG_MAX ARG_MIN", x, np.int32(axis))
+    if dtype in ("float32", *TYPES):
+        bundle.add("MEAN", x, [1, 2])
+        bundle.add("SOFTMAX LOG_SOFTMAX L2_NORMALIZATION", x)
+        bundle.add("RESIZE_BILINEAR", x, [11, 16], half_pixel_centers=True)
+        for stride in ((1, 1), (2, 2)):
+            bundle.add("MAX_POOL_2D AVERAGE_POOL_2D", x, filter_height=3, filter_width=3, **window_attributes(stride))
+    if dtype == "float32":
+        bundle.add("LOCAL_RESPONSE_NORMALIZATION", x, radius=2, bias=1.0, alpha=0.1, beta=0.75)
+    return bundle.network
+
+
+def _copies(dtype):
+    bundle = Bundle(dtype)
+    network, x, narrow = bundle.network, bundle.input(IMAGE), bundle.input((2, 7, 9, 3))
+    for order in ([0, 3, 1, 2], [0, 2, 1, 3], [3, 2, 1, 0]):
+        bundle.add("TRANSPOSE", x, order)
+        bundle.add("TRANSPOSE", narrow, order)
+    bundle.add("CONCATENATION", narrow, x, narrow, axis=3)
+    bundle.add("PAD", x, [[0, 0], [1, 2], [2, 1], [1, 0]])
+    bundle.add("STRIDED_SLICE", x, [0, 1, 8, 1], [2, 7, 0, 18], [1, 2, -1, 3])
+    bundle.add("SLICE", x, [0, 1, 1, 1], [2, 5, 7, 13])
+    bundle.add("MIRROR_PAD", narrow, [[0, 0], [2, 1], [1, 3], [0, 0]], mode="REFLECT")
+    bundle.add("TILE", narrow, [1, 2, 1, 3])
+    for index_type in ("int16", "int32", "int64"):
+        for axis in (1, 3):
+            bundle.add("GATHER", x, network.constant([5, 0, 3, 3, 6], dtype=index_type), axis=axis)
+    return network
+
+
+def _products(dtype):
+    """Of two operands that both vary."""
+    bundle = Bundle(dtype)
+    attrs = {"quantization": (1.5, 3)} if dtype == "int8" else {}
+    bundle.add("BATCH_MATMUL", bundle.input((2, 11, 21)), bundle.input((2, 21, 18)), **attrs)
+    bundle.add("BATCH_MATMUL", bundle.input((2, 11, 21)), bundle.input((2, 18, 21)), adj_y=True, **attrs)
+    return bundle.network
+
+
+def _float_layers():
+    for number, (shape, filters, rest) in enumerate(CONVOLUTIONS):
+        yield f"convolution {number}", convolution(shape, filters, **rest)
+    for number, (shape, units) in enumerate(FULLY_CONNECTED):
+        yield f"fully connected {number}", fully_connected(shape, units)
+
+
+def _quantized_layers(dtype):
+    yield from (layer("CONV_2D", dtype, shape, filters, **rest) for shape, filters, rest in CONVOLUTIONS)
+    yield from (layer("DEPTHWISE_CONV_2D", dtype, shape, multiplier, **rest) for shape, multiplier, rest in DEPTHWISE)
+    yield from (layer("FULLY_CONNECTED", dtype, shape, units) for shape, units in FULLY_CONNECTED)
+
+
+def _together(layers):
+    network = tercel.Network()
+    for built in layers:
+        network.output(built.add_to(network, Operand(built.shape, built.input).add_to(network, built.dtype)))
+    return network
+
+
+def _dynamic_range():
+    network = tercel.Network()
+    for built in _quantized_layers("int8"):
+        filters = built.weights.shape[built.filter_axis]
+        scales = np.linspace(0.002, 0.01, filters if built.per_channel else 1)
+        weights = network.constant(np.maximum(built.weights, -127), (scales, 0, built.filter_axis), dtype="int8")
+        network.output(network.op(built.op, network.input(built.shape), weights, noise((filters,)), **built.attrs))
+    return network
+
+
+def _classifier(dtype):
+    """A residual block, an inverted bottleneck and a head, large enough to be shared between threads."""
+    bundle = Bundle(dtype)
+    network = bundle.network
+
+    def weighted(op, x, filters, size=(3, 3), **window):
+        built = layer(op, "uint8" if dtype == "uint8" else "int8", x.shape, filters, size, **window)
+        if dtype != "float32":
+            return built.changed(output_zero_point=built.input_zero_point).add_to(network, x)
+        bias = noise(built.bias.shape) / 10
+        return network.op(op, x, np.float32(built.weights * built.factor * 1.5), bias, **built.attrs)
+
+    x = weighted("CONV_2D", bundle.input((1, 40, 40, 3)), 24, stride=(2, 2), activation="RELU")
+    x = network.op("ADD", x, weighted("CONV_2D", weighted("CONV_2D", x, 24, activation="RELU"), 24))
+    x = network.op("MAX_POOL_2D", x, filter_height=3, filter_width=3, **window_attributes((2, 2)))
+    wide = network.op("HARD_SWISH", weighted("CONV_2D", x, 72, (1, 1)))
+    wide = weighted("DEPTHWISE_CONV_2D", wide, 1, activation="RELU6")
+    x = network.op("ADD", x, weighted("CONV_2D", wide, 24, (1, 1)))
+    logits = weighted("FULLY_CONNECTED", network.op("MEAN", x, [1, 2]), 10)
+    network.output(x, logits, network.op("SOFTMAX", logits))
+    return network
+
+
+def cases():
+    direct = {"winograd": "off"}
+    for dtype in (*NUMBERS, *TYPES, "bool"):
+        yield Case(f"{dtype} maps", _maps(dtype))
+        yield Case(f"{dtype} reductions", _reductions(dtype))
+    for dtype in ("float32", "int8", "int64"):
+        yield Case(f"{dtype} copies", _copies(dtype))
+    yield Case("float32 functions", _float_functions())
+    for name, network in _float_layers():
+        yield Case(f"float32 {name}", network, direct)
+        yield Case(f"half {name}", network, direct | HALF)
+    for number, (shape, multiplier, rest) in enumerate(DEPTHWISE):
+        yield Case(f"float32 depthwise {number}", depthwise(shape, multiplier=multiplier, **rest))
+    for dtype in TYPES:
+        yield Case(f"{dtype} functions", _quantized_functions(dtype))
+        yield Case(f"{dtype} layers", _together(_quantized_layers(dtype)), direct)
+    for dtype in ("float32", "int8"):
+        yield Case(f"{dtype} products", _products(dtype))
+    for tile, size in itertools.product(("f2", "f4"), ((3, 3), (1, 3), (3, 1))):
+        name, options, shape = f"Winograd {tile} {size}", {"winograd": tile}, (2, 9, 14, 17)
+        yield Case(f"float32 {name}", convolution(shape, 33, size), options, WINOGRAD_TOLERANCE)
+        yield Case(f"integer {name}", _together(layer("CONV_2D", dtype, shape, 33, size) for dtype in TYPES), options)
+    yield Case("dynamic range", _dynamic_range())
+    # A dynamic-range value that rounds the other way is off by 1/127 of its row's largest, and is then fed back.
+    for arithmetic, tolerance in (("float", FEEDBACK_TOLERANCE), ("dynamic", 0.02), ("integer", 0)):
+        yield Case(f"{arithmetic} LSTM", Cell(arithmetic, cells=37).network(), {}, tolerance)
+        full = Cell(arithmetic, peepholes=True, norm=True, projection=20, batches=4)
+        yield Case(f"{arithmetic} LSTM with every part", full.network(), {}, tolerance)
+    threads = {"number-of-threads": 3}
+    for dtype in ("float32", *TYPES):
+        yield Case(f"{dtype} classifier", _classifier(dtype), threads, WINOGRAD_TOLERANCE)
+    yield Case("half classifier", _classifier("float32"), threads | HALF, WINOGRAD_TOLERANCE)
+
+
+def inputs_of(interpreter):
+    """Noise, but no integer is zero, since some are divisors."""
+    arrays = []
+    for seed, detail in enumerate(interpreter.get_input_details()):
+        values = noise(tuple(detail["shape"]), seed, detail["dtype"])
+        arrays.append(np.where(values == 0, 1, values) if values.dtype.kind in "iu" else values)
+    return arrays

@@ -1,0 +1,119 @@
+"""The wheels on emulated CPUs, against this machine's results. `.ci/emulated` builds the systems and runs this."""
+
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+from emulated.corpus import HALF, HALF_TOLERANCE, cases, inputs_of
+from support import assert_close, assert_same_bits, reference, run_claimed, single_operator
+from tercel.backends.forms.rows import CASTABLE
+
+TESTS = Path(__file__).resolve().parent.parent
+SYSTEMS = TESTS.parent / "build" / "emulated"
+EMULATORS = {"aarch64": "qemu-aarch64", "armv7l": "qemu-arm", "x86_64": "qemu-x86_64"}
+
+# The first needs a sum of 2^23 bytes, and a cast to the same type never becomes a stage.
+UNREACHED = {"reduce_sum_int8_to_int64", *(f"cast_to_{dtype}_{dtype}" for dtype in CASTABLE)}
+# An instruction set either has a dot product or widens its bytes.
+ONLY_WITH_DOT = {"quantize_rows_int8"}
+ONLY_WITHOUT_DOT = {"gemm_dynamic", "gemv_dynamic", "gemv_int8"}
+
+
+class Cpu(NamedTuple):
+    architecture: str
+    name: str
+    instruction_sets: list[str]  # the default is first
+    has_half: bool = False
+
+
+CORTEX_A7 = Cpu("armv7l", "cortex-a7", ["neon", "portable"])
+CORE_2 = Cpu("x86_64", "core2duo", ["portable", "vnni-stand-in"])
+# Each instruction set runs on the oldest CPU that has it. The portable one is never chosen unasked.
+RUNS = [
+    (Cpu("aarch64", "cortex-a53", ["neon"]), "auto"),
+    (Cpu("aarch64", "cortex-a76", ["dotprod", "neon"], has_half=True), "auto"),
+    (Cpu("aarch64", "max", ["i8mm", "dotprod", "neon"], has_half=True), "auto"),
+    (CORTEX_A7, "auto"),
+    (CORTEX_A7, "portable"),
+    (Cpu("x86_64", "Nehalem", ["sse4", "portable", "vnni-stand-in"]), "auto"),
+    (CORE_2, "portable"),
+]
+
+
+@pytest.fixture(scope="module")
+def corpus(tmp_path_factory):
+    """The folder, and each case with its model and inputs."""
+    folder, entries = tmp_path_factory.mktemp("corpus"), []
+    for number, case in enumerate(cases()):
+        model = case.network.to_bytes()
+        inputs = inputs_of(reference(model))
+        (folder / f"{number}.tflite").write_bytes(model)
+        np.savez(folder / f"{number}.npz", *inputs)
+        entries.append((case, model, inputs))
+    (folder / "cases.json").write_text(json.dumps([(case.name, case.options) for case, *_ in entries]))
+    return folder, entries
+
+
+def emulate(cpu, *arguments):
+    root, emulator = SYSTEMS / cpu.architecture, shutil.which(EMULATORS[cpu.architecture])
+    if emulator is None or not (root / "site" / "tercel").is_dir():
+        pytest.skip(f"needs qemu and an emulated {cpu.architecture} system, which .ci/emulated installs")
+    environment = {"PYTHONHOME": str(root / "usr"), "PYTHONPATH": os.pathsep.join([str(root / "site"), str(TESTS)])}
+    command = [emulator, "-cpu", cpu.name, "-L", root, root / "usr/bin/python3.11", *arguments]
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
+    assert result.returncode == 0, f"stopped at {result.stdout.splitlines()[-1:]}:\n{result.stderr}"
+    return result.stdout
+
+
+def check_corpus(corpus, results, cpu, backend, isa="auto"):
+    """Asserts that the emulated CPU claims every model and agrees with this one. Returns its report and outputs."""
+    folder, entries = corpus
+    emulate(cpu, TESTS / "emulated" / "guest.py", folder, results, backend, isa)
+    report, outputs, faults = json.loads((results / "report.json").read_text()), {}, []
+    for number, (case, model, inputs) in enumerate(entries):
+        record = report["cases"][case.name]
+        assert not record["declined"] and (backend == "CpuRef" or not record["fell_back"]), f"{case.name}: {record}"
+        with np.load(results / f"{number}.npz") as arrays:
+            outputs[case.name] = list(arrays.values())
+        expected = run_claimed(model, {"backends": backend, **case.options}, inputs)
+        tolerance = HALF_TOLERANCE if "gemm_float16" in record["kernels"] else case.tolerance
+        for position, (actual, wanted) in enumerate(zip(outputs[case.name], expected, strict=True)):
+            try:
+                assert_close(actual, wanted, tolerance)
+            except AssertionError as error:
+                faults.append(f"{case.name}, output {position}: {error}")
+    assert not faults, "\n".join(faults)
+    return report, outputs
+
+
+@pytest.mark.parametrize(("cpu", "isa"), RUNS, ids=[f"{cpu.name}-{isa}" for cpu, isa in RUNS])
+def test_every_kernel(corpus, tmp_path, cpu, isa):
+    report, outputs = check_corpus(corpus, tmp_path, cpu, "CpuAcc", isa)
+    assert report["usable"] == cpu.instruction_sets
+    assert report["chosen"] == (cpu.instruction_sets[0] if isa == "auto" else isa)
+
+    for case, *_ in corpus[1]:
+        asks_for_half = HALF.items() <= case.options.items()
+        assert ("gemm_float16" in report["cases"][case.name]["kernels"]) == (asks_for_half and cpu.has_half), case.name
+        if asks_for_half and not cpu.has_half:
+            assert_same_bits(outputs[case.name], outputs[case.name.replace("half", "float32")])
+
+    reached = {kernel for record in report["cases"].values() for kernel in record["kernels"]}
+    excused = UNREACHED | (ONLY_WITHOUT_DOT if "dot_int8" in report["kernels"] else ONLY_WITH_DOT)
+    assert sorted(set(report["kernels"]) - reached - excused) == []
+
+
+def test_cpu_ref_where_numpy_has_32_bit_integers(corpus, tmp_path):
+    check_corpus(corpus, tmp_path, CORTEX_A7, "CpuRef")
+
+
+def test_a_cpu_without_vector_kernels_is_left_to_tflite(tmp_path):
+    single_operator("ABS", (8,)).save(tmp_path / "model.tflite")
+    script = "import support, sys; print(*support.unclaimed(support.delegated(open(sys.argv[1], 'rb').read())))"
+    assert emulate(CORE_2, "-c", script, tmp_path / "model.tflite").split() == ["ABS"]
