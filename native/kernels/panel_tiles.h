@@ -30,6 +30,13 @@ struct Prefetcher {
   uintptr_t next, step;
 };
 
+// Left to itself, clang gives each row a pointer of its own to advance, and runs out of registers.
+TERCEL_INLINE void ShareBetweenRows([[maybe_unused]] intptr_t& offset) {
+#ifdef __clang__
+  asm("" : "+r"(offset));
+#endif
+}
+
 #ifdef TERCEL_ISA_NEON
 // The first kItems of one vector of each row. Weights are loaded a turn before they are needed.
 template <class Math, int kItems, int kTurn = 0, class Sum, int kRows, int kVectors>
@@ -53,9 +60,7 @@ TERCEL_INLINE void AccumulateSegment(Sum (&tile)[kRows][kVectors], const char* c
                                      Prefetcher& prefetcher) {
   constexpr int kRowBytes = kVectors * Math::kWeightBytes;
   for (const intptr_t end = offset + length / 4 * 16; offset != end; offset += 16, weights += 4 * kRowBytes) {
-#ifdef __clang__
-    asm("" : "+r"(offset));  // else each row gets a pointer of its own to advance
-#endif
+    ShareBetweenRows(offset);
     const Sum first = LoadInOrder<Sum>(weights);
     Sum inputs[kRows];
     TERCEL_UNROLL for (int r = 0; r < kRows; ++r) inputs[r] = LoadInOrder<Sum>(rows[r] + offset);
@@ -84,6 +89,7 @@ TERCEL_INLINE void AccumulateSegment(Sum (&tile)[kRows][kVectors], const char* c
     offset += 4, weights += kRowBytes;
   }
   for (; offset != end; offset += 8, weights += 2 * kRowBytes) {
+    ShareBetweenRows(offset);
     AccumulateItem<Math>(tile, rows, offset, weights);
     prefetcher.Advance();
     AccumulateItem<Math>(tile, rows, offset + 4, weights + kRowBytes);
