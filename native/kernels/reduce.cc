@@ -128,7 +128,7 @@ class Reducer {
     } else if constexpr (sizeof(In) == 1) {
       all = I32{};
       for (Int i = 0; i + kStep <= length; i += kStep)
-        AddPairProducts(all, (I32)Widen(in + i), Splat(0x10001));
+        AddPairProducts(all, Splat(0x10001), (I32)Widen(in + i));
     } else {
       all = Vectors(in, length / kStep, kStep);
     }

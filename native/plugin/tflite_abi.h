@@ -92,7 +92,14 @@ struct Registration {
   int32_t builtin_code;
   const char* custom_name;
   int version;
+#ifdef __arm__
+  // 32-bit Arm passes the struct on the stack, ahead of later arguments, so its size and alignment must be
+  // exact.
+  void* later_members[2];
+  uint64_t inplace_operator;
+#else
   void* later_members[16];  // TFLite copies the struct, which grows at the end; zero means "not set"
+#endif
 };
 
 struct Delegate {
