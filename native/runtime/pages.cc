@@ -13,7 +13,7 @@ namespace tercel {
 // The sanitizer knows the bounds of heap blocks, but not those of mappings.
 Pages::~Pages() { std::free(data_); }
 
-void Pages::Grow(size_t size_bytes) {
+void Pages::Grow(uint64_t size_bytes) {
   if (size_bytes <= size_bytes_) return;
   void* block = nullptr;
   if (posix_memalign(&block, 64, size_bytes)) throw std::runtime_error("not enough memory for the tensors");
