@@ -43,7 +43,7 @@ def main(corpus, results, backend, isa):
         cases[name] = {"kernels": sorted(used), "declined": unclaimed(interpreter), "fell_back": "CpuRef" in backends}
     report = {
         "cases": cases,
-        "chosen": kernels.instruction_set(isa).name,
+        "default": kernels.instruction_set("auto").name,
         "usable": kernels.instruction_sets(),
         "kernels": list(kernels.instruction_set(isa).kernels),
     }

@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 
 from emulated.corpus import HALF, HALF_TOLERANCE, cases, inputs_of
-from support import assert_close, assert_same_bits, reference, run_claimed, single_operator
+from quantized.models import Operand, operator
+from support import assert_close, assert_same_bits, reference, run_claimed
 from tercel.backends.forms.rows import CASTABLE
 
 TESTS = Path(__file__).resolve().parent.parent
@@ -34,14 +35,14 @@ class Cpu(NamedTuple):
 
 CORTEX_A7 = Cpu("armv7l", "cortex-a7", ["neon", "portable"])
 CORE_2 = Cpu("x86_64", "core2duo", ["portable", "vnni-stand-in"])
-# Each instruction set runs on the oldest CPU that has it. The portable one is never chosen unasked.
+# Each instruction set runs on the oldest CPU that has it. The narrow ones decline some operators unless named.
 RUNS = [
     (Cpu("aarch64", "cortex-a53", ["neon"]), "auto"),
     (Cpu("aarch64", "cortex-a76", ["dotprod", "neon"], has_half=True), "auto"),
     (Cpu("aarch64", "max", ["i8mm", "dotprod", "neon"], has_half=True), "auto"),
     (CORTEX_A7, "auto"),
     (CORTEX_A7, "portable"),
-    (Cpu("x86_64", "Nehalem", ["sse4", "portable", "vnni-stand-in"]), "auto"),
+    (Cpu("x86_64", "Nehalem", ["sse4", "portable", "vnni-stand-in"]), "sse4"),
     (CORE_2, "portable"),
 ]
 
@@ -96,7 +97,7 @@ def check_corpus(corpus, results, cpu, backend, isa="auto"):
 def test_every_kernel(corpus, tmp_path, cpu, isa):
     report, outputs = check_corpus(corpus, tmp_path, cpu, "CpuAcc", isa)
     assert report["usable"] == cpu.instruction_sets
-    assert report["chosen"] == (cpu.instruction_sets[0] if isa == "auto" else isa)
+    assert report["default"] == cpu.instruction_sets[0]
 
     for case, *_ in corpus[1]:
         asks_for_half = HALF.items() <= case.options.items()
@@ -113,7 +114,7 @@ def test_cpu_ref_where_numpy_has_32_bit_integers(corpus, tmp_path):
     check_corpus(corpus, tmp_path, CORTEX_A7, "CpuRef")
 
 
-def test_a_cpu_without_vector_kernels_is_left_to_tflite(tmp_path):
-    single_operator("ABS", (8,)).save(tmp_path / "model.tflite")
+def test_a_cpu_without_sse4_leaves_bytes_to_tflite(tmp_path):
+    operator("TANH", "int8", Operand((8,))).save(tmp_path / "model.tflite")
     script = "import support, sys; print(*support.unclaimed(support.delegated(open(sys.argv[1], 'rb').read())))"
-    assert emulate(CORE_2, "-c", script, tmp_path / "model.tflite").split() == ["ABS"]
+    assert emulate(CORE_2, "-c", script, tmp_path / "model.tflite").split() == ["TANH"]
