@@ -23,7 +23,7 @@ EMULATORS = {"aarch64": "qemu-aarch64", "armv7l": "qemu-arm", "x86_64": "qemu-x8
 UNREACHED = {"reduce_sum_int8_to_int64", *(f"cast_to_{dtype}_{dtype}" for dtype in CASTABLE)}
 # An instruction set either has a dot product or widens its bytes.
 ONLY_WITH_DOT = {"quantize_rows_int8"}
-ONLY_WITHOUT_DOT = {"gemm_dynamic", "gemv_dynamic", "gemv_int8"}
+ONLY_WITHOUT_DOT = {"gemm_dynamic", "gemv_dynamic", "gemv_int8", "quantize_rows_int16"}
 
 
 class Cpu(NamedTuple):
