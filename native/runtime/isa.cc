@@ -2,6 +2,8 @@
 
 #if defined(__linux__) && (defined(__aarch64__) || defined(__arm__))
 #include <sys/auxv.h>
+#elif defined(__x86_64__)
+#include <cpuid.h>
 #endif
 
 namespace tercel {
@@ -51,23 +53,38 @@ InstructionSet Collect(const char* name, int lanes, const KernelList* const* lis
 #define TERCEL_COLLECT(isa, usable) Collect(#isa, isa::kVectorLanes, isa::kKernelLists, usable)
 
 #if defined(__x86_64__)
+struct X86Features {
+  bool sse4, avx2, avx512, vnni;
+};
+
+// __builtin_cpu_supports finds nothing in a library that zig links.
+X86Features ReadFeatures() {
+  unsigned a, b, d, basic = 0, extended = 0, more = 0, saved = 0;
+  __get_cpuid(1, &a, &b, &basic, &d);
+  __get_cpuid_count(7, 0, &a, &extended, &more, &d);
+  // The system must also save the wider registers.
+  if (basic & bit_OSXSAVE) asm volatile("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
+  const auto has = [](unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; };
+  const bool avx2 = has(saved, 0x06) && has(basic, bit_AVX | bit_FMA) && has(extended, bit_AVX2);
+  const bool avx512 =
+      avx2 && has(saved, 0xE0) && has(extended, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL);
+  return {has(basic, bit_SSE4_1), avx2, avx512, has(more, bit_AVX512VNNI)};
+}
+
 std::vector<InstructionSet> Detect() {
+  const X86Features features = ReadFeatures();
   const InstructionSet plain = TERCEL_COLLECT(portable, true);
-  const InstructionSet usual =
-      TERCEL_COLLECT(avx2, __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"));
+  const InstructionSet usual = TERCEL_COLLECT(avx2, features.avx2);
   InstructionSet stand_in = Extend(plain, "vnni-stand-in", vnni_stand_in::kExtension, true);
   stand_in.automatic = false;
 #ifdef TERCEL_SANITIZE
   return {usual, plain, stand_in};
 #else
-  const InstructionSet widest =
-      TERCEL_COLLECT(avx512, __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-                                 __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"));
+  const InstructionSet widest = TERCEL_COLLECT(avx512, features.avx512);
   // These kernels have run only with a stand-in for their one new instruction.
-  InstructionSet with_vnni =
-      Extend(widest, "avx512vnni", vnni::kExtension, __builtin_cpu_supports("avx512vnni"));
+  InstructionSet with_vnni = Extend(widest, "avx512vnni", vnni::kExtension, features.vnni);
   with_vnni.automatic = false;
-  return {with_vnni, widest, usual, TERCEL_COLLECT(sse4, __builtin_cpu_supports("sse4.1")), plain, stand_in};
+  return {with_vnni, widest, usual, TERCEL_COLLECT(sse4, features.sse4), plain, stand_in};
 #endif
 }
 #elif defined(__aarch64__)
