@@ -22,10 +22,14 @@ def _kernels(node):
     return "AUTO" if lacks_last_channel or mixes_up_batches else "BUILTIN_REF"
 
 
-def _leaves_output_unwritten(node, inputs):
+def _is_undefined(node, inputs):
+    """Whether the reference leaves the output unwritten, or fills it from outside the input."""
+    is_empty = any(not array.size for array in inputs)
+    if node.op == "STRIDED_SLICE":
+        return is_empty and node.attrs["shrink_axis_mask"]
     if node.op == "TRANSPOSE":
         return not node.input().shape
-    return node.op == "REDUCE_PROD" and node.output.quantization and any(not array.size for array in inputs)
+    return is_empty and node.op == "REDUCE_PROD" and node.output.quantization
 
 
 def _serve(connection, other_end):
@@ -71,7 +75,7 @@ class Oracle:
 
     def run(self, node, model, inputs):
         """`model` and `inputs` are for the node alone."""
-        if _leaves_output_unwritten(node, inputs):
+        if _is_undefined(node, inputs):
             raise RefusedError("the reference kernel has no defined result")
         if not self._process:
             self._start()

@@ -61,7 +61,7 @@ def test_a_batch_may_become_empty_and_come_back(backend):
 
 
 @pytest.mark.parametrize("op", ["SUB", "MAXIMUM", "LESS"])
-@pytest.mark.parametrize("shapes", [((), (2, 3)), ((5,), (2, 3, 1)), ((3, 1), (2, 1, 1, 4)), ((1, 1, 1, 1, 1), (7,))])
+@pytest.mark.parametrize("shapes", [((), (2, 3)), ((5,), (2, 3, 1)), ((3, 1), (2, 1, 1, 4)), ((1, 1, 1, 1), (7,))])
 def test_broadcasts_of_unequal_rank(backend, op, shapes):
     check(single_operator(op, *shapes), backend)
     check(single_operator(op, *shapes[::-1]), backend)

@@ -24,8 +24,8 @@ WIDTHS = (*range(1, 18), 31, 33, 63, 65)
 # The table has these only to publish the layout of a struct.
 LAYOUTS = ("copy_axis", "epilogue", "gemm_matrix", "lstm_float_cell", "lstm_integer_cell", "lstm_matrix", "map_view")
 LAYOUTS += ("segment",)
-# It takes a sum of 2^23 values, which tests/quantized has.
-TOO_LARGE = ("reduce_sum_int8_to_int64",)
+# The first takes a sum of 2^23 values, which tests/quantized has. Only an extension's kernels need the second.
+RUN_ELSEWHERE = ("reduce_sum_int8_to_int64", "quantize_rows_int8")
 ATTRIBUTES = {"LOCAL_RESPONSE_NORMALIZATION": {"radius": 2, "bias": 1.0}}
 
 
@@ -83,6 +83,7 @@ def _windows(width, only_winograd):
     yield "CONV_2D", width, (3, 3), 2
     yield from (("DEPTHWISE_CONV_2D", 1, (size, size), stride) for size in (3, 5) for stride in (1, 2))
     yield "DEPTHWISE_CONV_2D", 1, (2, 4), 1
+    yield "DEPTHWISE_CONV_2D", 1, (3, 3), 9  # one output in each row
 
 
 @functools.cache
@@ -95,7 +96,7 @@ def with_weights(width, only_winograd=False):
         dynamic = network.constant(
             np.maximum(integer.weights, -127), ([0.01] * width, 0, integer.filter_axis), dtype="int8"
         )
-        for weights in (noise(integer.weights.shape), *([dynamic] if stride == 2 else [])):
+        for weights in (noise(integer.weights.shape), *([dynamic] if stride > 1 else [])):
             result = network.op(op, x, weights, noise((width,)), **integer.attrs)
             network.output(network.op("ADD", result, x) if stride == 1 else result)
         result = integer.add_to(network, stored)
@@ -154,7 +155,7 @@ def test_every_kernel_stays_inside_its_buffers(cpu_acc):
     # An extension's kernels take the place of some of those that every instruction set has.
     added = {name for name in table if any(name not in instruction_set(isa).kernels for isa in instruction_sets())}
     steps = {name for name in added or table if table[name].blank != table["clamp_float32"].blank}
-    missed = {name for name in steps if table[name].id.name not in kernels} - {*LAYOUTS, *TOO_LARGE}
+    missed = {name for name in steps if table[name].id.name not in kernels} - {*LAYOUTS, *RUN_ELSEWHERE}
     assert not missed, "add a case that runs these kernels"
 
 
