@@ -12,7 +12,7 @@ from unittest import mock
 import numpy as np
 
 from fuzz.grower import QUANTIZED, is_tame
-from fuzz.oracle import RefusedError
+from fuzz.oracle import RefusedError, exact_quotient
 from guard_pages import SIDES, guard_pages
 from support import TOLERANCE, WINOGRAD_TOLERANCE, delegated, run
 from tercel.backends.cpu_acc import CpuAcc
@@ -156,6 +156,8 @@ class Checker:
             model, fed = g.alone(node, values)
             inputs = [values[tensor] for tensor in fed]
             results = g.oracle.run(node, model, inputs)
+            if node.op == "DIV" and node.output.quantization:
+                results = exact_quotient(node, values)
             if not all(map(is_tame, results)):
                 raise RefusedError("overflow")
             options = self._options() | {"backends": report.backend or CpuAcc.name}

@@ -6,6 +6,7 @@ import os
 import resource
 import warnings
 
+from quantized.models import real, rounded, signed, stored
 from support import Interpreter, OpResolverType, run
 
 _PATIENCE_SECONDS = 30
@@ -30,6 +31,17 @@ def _is_undefined(node, inputs):
     if node.op == "TRANSPOSE":
         return not node.input().shape
     return is_empty and node.op == "REDUCE_PROD" and node.output.quantization
+
+
+def exact_quotient(node, values):
+    """The oracle for a quantized DIV: the reference's shift overflows on small dividends."""
+
+    def as_int8(tensor):
+        return tensor.affine.scale, tensor.affine.zero_point - (128 if tensor.dtype == "uint8" else 0)
+
+    left, right = (real(signed(t.value if t.constant else values[t]), as_int8(t)) for t in node.inputs)
+    steps = rounded(left / right, as_int8(node.output), node.attrs["fused_activation_function"])
+    return [stored(steps, node.output.dtype)]
 
 
 def _serve(connection, other_end):

@@ -114,8 +114,8 @@ def test_a_custom_operator_is_declined(backend):
 
 def test_a_builtin_operator_that_tercel_does_not_know_is_declined(backend):
     network, x = start()
-    network.output(network.op("TANH", network.op("CUMSUM", network.op("ABS", x), 1, shape=x.shape)))
-    check(network, backend, declined=["CUMSUM"])
+    network.output(network.op("TANH", network.op("MATRIX_DIAG", network.op("ABS", x), shape=(*x.shape, 5))))
+    check(network, backend, declined=["MATRIX_DIAG"])
 
 
 def test_a_newer_version_is_declined(backend, monkeypatch):

@@ -31,7 +31,7 @@ def transposed(shape, filters, size, stride, padding, extra=(0, 0), kind="float3
     ]
     inputs = [np.array([shape[0], *lengths, filters], np.int32), weights, image, *([biases] if bias else [])]
     attrs = {"stride_h": stride[0], "stride_w": stride[1], "padding": padding, "fused_activation_function": activation}
-    network.output(network.op("TRANSPOSE_CONV", *inputs, version=4, **attrs, **options))
+    network.output(network.op("TRANSPOSE_CONV", *inputs, version=3, **attrs, **options))
     return network
 
 
