@@ -123,6 +123,13 @@ def search(g, x):
     g.op(g.pick(["ARG_MAX", "ARG_MIN"]), x, [g.axis(x)], dtype=g.pick(["int32", "int64"]))
 
 
+def across_a_reshape(g, x):
+    """Elementwise work behind a RESHAPE that keeps the channels, ahead of which it may be moved."""
+    pixels = g.random.sample([*x.shape[:-1], 1], max(len(x.shape), 1))
+    shape = g.pick([pixels, [-1], [-1, pixels[0]], [1, -1, 1]])
+    g.pick([unary, binary, binary, comparison, selection, conversion])(g, g.op("RESHAPE", x, [*shape, x.channels]))
+
+
 def declined(g, x):
     """No backend takes complex numbers."""
     require(x.dtype == "float32")
@@ -131,5 +138,5 @@ def declined(g, x):
 
 RECIPES = (
     *(unary, unary, unary, binary, binary, binary, silu, gate, scale_and_shift, sum_of_many, comparison, selection),
-    *(conversion, reduction, reduction, search, declined),
+    *(conversion, reduction, reduction, search, across_a_reshape, declined),
 )

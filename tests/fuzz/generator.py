@@ -13,6 +13,7 @@ _FUSING = (
     *(layers.padded_window, layers.padded_shortcut, layout.concatenation, layout.concatenation, layout.split),
     *(arithmetic.binary, arithmetic.binary, arithmetic.unary, arithmetic.silu, arithmetic.gate),
     *(arithmetic.scale_and_shift, arithmetic.conversion, arithmetic.declined, layout.transpose),
+    *(arithmetic.across_a_reshape, arithmetic.selection),
 )
 _TYPES = ("float32",) * 8 + ("int8",) * 5 + ("uint8",) * 3 + ("int32", "int32", "int64", "bool")
 

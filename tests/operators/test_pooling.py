@@ -44,6 +44,13 @@ def test_activations(backend, op, activation):
     check(pooling(op, (1, 6, 6, 17), (2, 2), activation=activation), backend, [8 * noise((1, 6, 6, 17))])
 
 
+@pytest.mark.runtime("ai-edge-litert")
+@pytest.mark.parametrize("op", ["AVERAGE_POOL_2D", "L2_POOL_2D", "MAX_POOL_2D"])
+def test_a_window_far_larger_than_the_image_gives_an_empty_output(backend, op):
+    """Scripts allocate with a stored image of one pixel, and resize afterwards."""
+    check(pooling(op, (1, 5, 5, 3), padding="VALID"), backend, [noise((1, 1, 1, 3))])
+
+
 @poolings
 def test_empty_batch(backend, op):
     check(pooling(op, (0, 4, 4, 3)), backend)

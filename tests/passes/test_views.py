@@ -62,6 +62,21 @@ def test_elementwise_work_fuses_across_a_reshape_that_keeps_the_channels(layer):
     assert Compiled(net, net.op("TANH", y)).groups == [(0, 1, 2, 3, 4)]
 
 
+@pytest.mark.parametrize("operand", [(1, 4, 1, 3, 1, 1), (1, 1, 1, 1, 1, 2), (1, 1, 1, 1, 1, 1)])
+def test_work_that_moves_ahead_of_a_reshape_and_then_cannot_fuse_is_still_right(operand):
+    net, x = start((2, 1, 3, 2))
+    y = net.op("RESHAPE", net.op("ADD", x, net.noise(2, 1, 1, 1, 2)), [1, 4, 1, 3, 1, 2])
+    steps = Compiled(net, net.op("SUB", y, net.input(operand))).steps
+    assert {step.backend for step in steps} == {"CpuAcc"}
+
+
+def test_a_selection_by_a_reshaped_mask_compiles():
+    net, x = start()
+    mask = net.op("RESHAPE", net.op("LESS", x, 0.0), [14, 6, 5])
+    steps = Compiled(net, net.op("SELECT_V2", mask, net.input(mask.shape), 2.0)).steps
+    assert {step.backend for step in steps} == {"CpuAcc"}
+
+
 @pytest.mark.parametrize(("shape", "operand"), [((-1, 10), (10,)), ((14, 6, 5), (6, 5)), ((-1, 5), (3, 1, 1))])
 def test_it_does_not_where_the_operand_follows_the_new_shape(shape, operand):
     net, x = start()

@@ -10,7 +10,7 @@ from tercel.graph.ir import Node, Tensor
 from tercel.graph.ops.layout import permutation_of
 from tercel.graph.ops.slices import SLICING_OPS, parts_of, sliced_input
 from tercel.passes.editor import Editor
-from tercel.passes.elementwise import is_matrix_map, swapped
+from tercel.passes.elementwise import can_swap, is_matrix_map, swapped
 
 # A reader of shorter rows than this loses more time on each than their copy takes.
 _LEAST_CHANNELS_IN_PLACE = 16
@@ -65,7 +65,7 @@ def _hoisted(editor: Editor, node: Node, hosts: tuple[str, ...]) -> tuple[Node, 
 def hoist_maps_over_reshapes(editor: Editor, hosts: tuple[str, ...]) -> None:
     """Brings a MAP next to the one of `hosts` that it can fuse with, where the RESHAPE between keeps the channels."""
     for node in editor.nodes("MAP"):
-        for form in (node, swapped(node)) if node.epilogue[0].operand else (node,):
+        for form in (node, swapped(node)) if can_swap(node) else (node,):
             if hoisted := _hoisted(editor, form, hosts):
                 reshape, reordered = hoisted
                 editor.replace([reshape, node], reordered)

@@ -37,7 +37,10 @@ def _view(work: Workload, tensor: Tensor | None, shape: Shape) -> _View:
     strides = [0] * len(shape)
     if tensor is None:
         return _View(NULL, 0, strides)
-    own, stride = (shape if tensor.size == work.node.output.size else tensor.shape), 1
+    # In a MAP that was moved ahead of a RESHAPE, an operand has its pixels in another shape than the output's.
+    has_every_pixel = tensor.size == math.prod(shape[:-1]) * tensor.channels
+    own, stride = ((*shape[:-1], tensor.channels) if has_every_pixel else tensor.shape), 1
+    own = own[len(own) - min(len(own), len(shape)) :]
     for axis in range(-1, -len(own) - 1, -1):
         strides[axis] = stride if own[axis] > 1 else 0
         stride *= tensor.pixel_stride if axis == -1 and tensor.within else own[axis]

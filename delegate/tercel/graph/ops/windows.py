@@ -24,7 +24,7 @@ class Window:
     output: tuple[int, ...]
 
 
-def _slide(length: int, span: int, stride: int, padding: str | tuple[int, int]) -> tuple[int, int, int]:
+def _slide(length: int, span: int, stride: int, padding: str | tuple[int, int], must_fit: bool) -> tuple[int, int, int]:
     """The padding before and after one axis, and the number of places where the window stops."""
     if padding == "SAME":
         output = -(-length // stride)
@@ -33,20 +33,25 @@ def _slide(length: int, span: int, stride: int, padding: str | tuple[int, int]) 
     before, after = (0, 0) if isinstance(padding, str) else padding
     room = before + length + after + stride - span
     # TFLite's division rounds towards zero, so a window that is only a little too large gives an empty output.
-    if room <= -stride:
+    if must_fit and room <= -stride:
         raise ShapeError(f"a window of {span} does not fit in an input of {before + length + after}")
     return before, after, max(room, 0) // stride
 
 
 def window_over(
-    image: Shape, size: Shape, stride: Shape, dilation: Shape, paddings: Sequence[str | tuple[int, int]]
+    image: Shape,
+    size: Shape,
+    stride: Shape,
+    dilation: Shape,
+    paddings: Sequence[str | tuple[int, int]],
+    must_fit: bool = True,
 ) -> Window:
     if min(*size, *stride, *dilation) < 1:
         raise ShapeError(
             f"the window {list(size)}, strides {list(stride)} and dilations {list(dilation)} must be positive"
         )
     axes = [
-        _slide(length, (size[axis] - 1) * dilation[axis] + 1, stride[axis], paddings[axis])
+        _slide(length, (size[axis] - 1) * dilation[axis] + 1, stride[axis], paddings[axis], must_fit)
         for axis, length in enumerate(image)
     ]
     return Window(size, stride, dilation, *zip(*axes, strict=True))
@@ -63,7 +68,9 @@ def window_of(node: Node) -> Window:
         size = shape_of_rank(node, 1, 4, "filter")[1:-1]
         dilation = (attrs["dilation_h_factor"], attrs["dilation_w_factor"])
     stride = (attrs["stride_h"], attrs["stride_w"])
-    return window_over(image, size, stride, dilation, attrs.get("explicit_padding") or (attrs["padding"],) * 2)
+    paddings = attrs.get("explicit_padding") or (attrs["padding"],) * 2
+    # LiteRT gives a pooling an empty output however large its window is.
+    return window_over(image, size, stride, dilation, paddings, must_fit="filter_height" not in attrs)
 
 
 def _convolution(node: Node) -> list[Shape]:
