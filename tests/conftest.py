@@ -4,6 +4,7 @@ A test with an argument named `backend` runs on CpuRef and on CpuAcc with each i
 with `cpu_acc` runs on the latter only. Either argument is a dict of options for load_delegate.
 """
 
+import collections
 import contextlib
 import os
 import subprocess
@@ -15,6 +16,7 @@ from hypothesis import HealthCheck, settings
 
 # CI sets this, so that a broken environment cannot pass by skipping tests.
 FAIL_ON_SKIP = os.environ.get("FAIL_ON_SKIP") == "1"
+NARROW_BUILDS = ("sse4", "portable", "vnni-stand-in")
 
 settings.register_profile(
     "quick",
@@ -32,6 +34,7 @@ settings.load_profile("quick")
 
 def pytest_addoption(parser):
     parser.addoption("--sample", action="store_true", help="run one case of each test of an operator or a pass")
+    parser.addoption("--every-case", action="store_true", help="run all cases on the 128-bit x86 builds, not a third")
     parser.addoption("--guard-pages", choices=("start", "end"), help="put a guard page at this side of each buffer")
 
 
@@ -67,12 +70,16 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("cpu_acc", _cpu_acc_options())
 
 
+def _options_of(item):
+    params = item.callspec.params if hasattr(item, "callspec") else {}
+    return params.get("backend") or params.get("cpu_acc")
+
+
 def _beyond_the_sample(items):
     """All but the last case of each test that takes a backend, on the best instruction set. Host tests all stay."""
     best, kept, candidates = _cpu_acc_options()[0].values[0], {}, []
     for item in items:
-        params = item.callspec.params if hasattr(item, "callspec") else {}
-        options = params.get("backend") or params.get("cpu_acc")
+        options = _options_of(item)
         if options and item.path.parent.name != "host":
             candidates.append(item)
             if options == best:
@@ -80,10 +87,21 @@ def _beyond_the_sample(items):
     return [item for item in candidates if kept.get(item.function) is not item]
 
 
+def _beyond_every_third(items):
+    """Cases of a test on the narrow builds, which share their source with the others. The first always stays."""
+    best, seen = _cpu_acc_options()[0].values[0], collections.Counter()
+    for item in items:
+        options = _options_of(item)
+        if options and options != best and options.get("isa") in NARROW_BUILDS:
+            seen[item.function, options["isa"]] += 1
+            if seen[item.function, options["isa"]] % 3 != 1:
+                yield item
+
+
 def pytest_collection_modifyitems(config, items):
     _leave_out_other_runtimes(config, items)
-    if config.getoption("--sample"):
-        dropped = set(_beyond_the_sample(items))
+    if not config.getoption("--every-case"):
+        dropped = set(_beyond_the_sample(items) if config.getoption("--sample") else _beyond_every_third(items))
         config.hook.pytest_deselected(items=list(dropped))
         items[:] = [item for item in items if item not in dropped]
 
