@@ -28,6 +28,9 @@ def _is_undefined(node, inputs):
     is_empty = any(not array.size for array in inputs)
     if node.op == "STRIDED_SLICE":
         return is_empty and node.attrs["shrink_axis_mask"]
+    if node.op.endswith("POOL_2D") and node.attrs["padding"] == "VALID":
+        # Once the width would be negative, it does not work out the height of the empty output.
+        return any(image.shape[2] + 2 * node.attrs["stride_w"] <= node.attrs["filter_width"] for image in inputs)
     if node.op == "TRANSPOSE":
         return not node.input().shape
     return is_empty and node.op == "REDUCE_PROD" and node.output.quantization
