@@ -16,7 +16,6 @@ from hypothesis import HealthCheck, settings
 
 # CI sets this, so that a broken environment cannot pass by skipping tests.
 FAIL_ON_SKIP = os.environ.get("FAIL_ON_SKIP") == "1"
-NARROW_BUILDS = ("sse4", "portable", "vnni-stand-in")
 
 settings.register_profile(
     "quick",
@@ -34,7 +33,7 @@ settings.load_profile("quick")
 
 def pytest_addoption(parser):
     parser.addoption("--sample", action="store_true", help="run one case of each test of an operator or a pass")
-    parser.addoption("--every-case", action="store_true", help="run all cases on the 128-bit x86 builds, not a third")
+    parser.addoption("--every-case", action="store_true", help="run all cases on every backend, not only the default")
     parser.addoption("--guard-pages", choices=("start", "end"), help="put a guard page at this side of each buffer")
 
 
@@ -88,13 +87,13 @@ def _beyond_the_sample(items):
 
 
 def _beyond_every_third(items):
-    """Cases of a test on the narrow builds, which share their source with the others. The first always stays."""
+    """Two of three cases of a test on each backend but the default. The first always stays."""
     best, seen = _cpu_acc_options()[0].values[0], collections.Counter()
     for item in items:
         options = _options_of(item)
-        if options and options != best and options.get("isa") in NARROW_BUILDS:
-            seen[item.function, options["isa"]] += 1
-            if seen[item.function, options["isa"]] % 3 != 1:
+        if options and options != best:
+            seen[item.function, options.get("isa")] += 1
+            if seen[item.function, options.get("isa")] % 3 != 1:
                 yield item
 
 
