@@ -52,9 +52,21 @@ def _content(model):
     return model if isinstance(model, bytes) else model.to_bytes()
 
 
+def _on_reference_kernels(content, **arguments):
+    """The older runtimes have no reference kernel for a few operators, such as ELU. Their builtin ones stand in."""
+    try:
+        resolver = OpResolverType.BUILTIN_REF
+        return Interpreter(model_content=content, experimental_op_resolver_type=resolver, **arguments)
+    except ValueError as error:
+        if "Didn't find op for builtin opcode" not in str(error) or RUNTIME.name == "ai-edge-litert":
+            raise
+    resolver = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    return Interpreter(model_content=content, experimental_op_resolver_type=resolver, **arguments)
+
+
 def reference(model):
     """An interpreter on the reference kernels."""
-    return Interpreter(model_content=_content(model), experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+    return _on_reference_kernels(_content(model))
 
 
 def delegated(model, options=None, **arguments):
@@ -62,8 +74,9 @@ def delegated(model, options=None, **arguments):
 
     Models in tests are small, so scraps are claimed too unless the options say otherwise.
     """
-    arguments.setdefault("experimental_op_resolver_type", OpResolverType.BUILTIN_REF)
     delegate = load_delegate(tercel.library_path(), {"claim-all": True} | (options or {}))
+    if "experimental_op_resolver_type" not in arguments:
+        return _on_reference_kernels(_content(model), experimental_delegates=[delegate], **arguments)
     return Interpreter(model_content=_content(model), experimental_delegates=[delegate], **arguments)
 
 

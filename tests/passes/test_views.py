@@ -63,6 +63,7 @@ def test_elementwise_work_fuses_across_a_reshape_that_keeps_the_channels(layer):
 
 
 @pytest.mark.parametrize("operand", [(1, 4, 1, 3, 1, 1), (1, 1, 1, 1, 1, 2), (1, 1, 1, 1, 1, 1)])
+@pytest.mark.runtime("ai-edge-litert", "tensorflow")  # 2.14's reference aborts on this broadcast
 def test_work_that_moves_ahead_of_a_reshape_and_then_cannot_fuse_is_still_right(operand):
     net, x = start((2, 1, 3, 2))
     y = net.op("RESHAPE", net.op("ADD", x, net.noise(2, 1, 1, 1, 2)), [1, 4, 1, 3, 1, 2])
