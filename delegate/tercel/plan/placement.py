@@ -10,6 +10,8 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from tercel.system_files import read_words
+
 # Cores of one design differ by less: turbo bins, or the two big clusters of an RK3588.
 _SAME_CLASS = 0.87
 _SPEED_FILES = ("cpu_capacity", "cpufreq/cpuinfo_max_freq")
@@ -25,16 +27,9 @@ def allowed_cores() -> set[int]:
     return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
 
 
-def _words(path: Path) -> list[str]:
-    try:
-        return path.read_text(errors="replace").split()
-    except OSError:
-        return []
-
-
 def _positive_numbers(*paths: Path) -> list[int]:
     """All the words of the files, or nothing if any is not such a number."""
-    words = [word for path in paths for word in _words(path) or [""]]
+    words = [word for path in paths for word in read_words(path) or [""]]
     return [int(word) for word in words] if all(word.isdecimal() and int(word) for word in words) else []
 
 
@@ -50,7 +45,7 @@ def _speeds(root: Path, cores: tuple[int, ...]) -> dict[int, int]:
 
 def _control_groups(root: Path) -> Iterator[Path]:
     """The folders of the process's groups and their ancestors. In a container, its own is often the top one."""
-    for line in _words(root / "proc/self/cgroup"):
+    for line in read_words(root / "proc/self/cgroup"):
         _, controllers, group = [*line.split(":", 2), "", ""][:3]
         if not controllers or "cpu" in controllers.split(","):
             relative = Path(group.lstrip("/"))

@@ -10,7 +10,7 @@ from tercel.graph.ir import Node, Shape
 from tercel.graph.operator import Field, Operator
 from tercel.graph.ops.activations import FUSED_ACTIVATION
 from tercel.graph.ops.shapes import check_bias, shape_of_rank
-from tercel.graph.ops.windows import DILATIONS, STEPS, Window, window_over
+from tercel.graph.ops.windows import DILATIONS, STEPS, Window, pooled_shapes, window_over
 
 # TensorFlow's converter writes AvgPool3D, and Arm NN's tools AveragePool3D.
 POOLINGS_3D = {"AveragePool3D": "AVERAGE_POOL_2D", "AvgPool3D": "AVERAGE_POOL_2D", "MaxPool3D": "MAX_POOL_2D"}
@@ -61,9 +61,7 @@ def _convolution(node: Node) -> list[Shape]:
 
 
 def _pooling(node: Node) -> list[Shape]:
-    window = volume_window(node)
-    batch, *_, channels = node.input().shape
-    return [(batch, *window.output, channels)]
+    return pooled_shapes(node, volume_window(node))
 
 
 _FIELDS = (*STEPS, Field("stride_d", "i", 1), *DILATIONS, Field("dilation_d_factor", "i", 1), FUSED_ACTIVATION)

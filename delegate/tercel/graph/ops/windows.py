@@ -97,10 +97,13 @@ def _depthwise(node: Node) -> list[Shape]:
     return [(batch, *window.output, filters)]
 
 
-def _pooling(node: Node) -> list[Shape]:
-    window = window_of(node)
+def pooled_shapes(node: Node, window: Window) -> list[Shape]:
     batch, *_, channels = node.input().shape
     return [(batch, *window.output, channels)]
+
+
+def _pooling(node: Node) -> list[Shape]:
+    return pooled_shapes(node, window_of(node))
 
 
 STEPS = (
