@@ -30,6 +30,8 @@ class Options:
     keep_tensors: tuple[str, ...] = ()  # names and indices
     claim_all: bool = False
     affinity: str | tuple[int, ...] = "auto"  # or "off", or the numbers of some cores
+    enable_internal_profiling: bool = False
+    serialize_to_dot: str = ""  # a path
 
 
 # A reader turns text into a value, or raises ValueError with words that complete "expected ...".
@@ -97,6 +99,8 @@ def _readers(backends: Iterable[str], isas: Iterable[str]) -> dict[str, Reader]:
         "keep-tensors": _tensors,
         "claim-all": _boolean,
         "affinity": _affinity,
+        "enable-internal-profiling": _boolean,
+        "serialize-to-dot": str,
     }
 
 

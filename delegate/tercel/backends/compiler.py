@@ -63,4 +63,6 @@ def _compile(graph: Graph, options: Options) -> Plan:
     result = plan.finish(editor.removed, placement)
     outside = [tensor for tensor in (*graph.inputs, *graph.outputs) if editor.users(tensor) or editor.is_output(tensor)]
     check_memory(result.arena_bytes + sum(tensor.size_bytes for tensor in outside), "the model")
+    if not (options.enable_internal_profiling or options.serialize_to_dot):
+        result.graph, result.step_nodes = None, []
     return result

@@ -52,6 +52,7 @@ class PlanBuilder:
         self._table_words: list[Word] = []
         self._tables = Buffer(0, TABLE_SLOT)
         self._records: list[StepRecord] = []
+        self._step_nodes: list[Node] = []
         self._callbacks: list[Callable[[int], None]] = []
         self._removed: dict[int, str] = {}
         self._scratch_bytes = 0
@@ -117,6 +118,7 @@ class PlanBuilder:
         self._step_words += (kernel.isa, kernel.number, tasks, len(args), *args)
         self._scratch_bytes = max(self._scratch_bytes, scratch_bytes)
         self._records.append(StepRecord(node.backend, kernel.name, remark, tuple(sorted(node.sources))))
+        self._step_nodes.append(node)
 
     def add_callback(self, node: Node, function: Callable[[list[Array | None]], list[Array]]) -> None:
         """Adds a step that computes the node's outputs from its inputs in Python. It may write into variable ones."""
@@ -151,6 +153,8 @@ class PlanBuilder:
             own_constants=[self._weights[key][0] for key in self._own_keys],
             callbacks=self._callbacks,
             arena_bytes=arena_bytes,
+            graph=graph,
+            step_nodes=self._step_nodes,
         )
 
     def _add_weights(self, key: str, packed: PackedWeights, is_own: bool) -> None:
@@ -175,4 +179,5 @@ class PlanBuilder:
             ref.buffer.slot = slot
         else:
             target = Ref(Buffer(tensor.size_bytes, slot))
-            self.add_step(Node("COPY", [], []), _COPY, 1, [ref, target, tensor.size_bytes], remark="to an output")
+            node = Node("COPY", [tensor], [tensor])
+            self.add_step(node, _COPY, 1, [ref, target, tensor.size_bytes], remark="to an output")

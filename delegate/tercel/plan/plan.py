@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tercel.graph.constant import Array
-from tercel.graph.ir import Shape
+from tercel.graph.ir import Graph, Node, Shape
 
 
 @dataclass(frozen=True)
@@ -31,3 +31,6 @@ class Plan:
     own_constants: list[object]  # those not worth keeping for another plan
     callbacks: list[Callable[[int], None]]  # a callback step calls one with the address of the slot table
     arena_bytes: int
+    # For profiles and drawings only, and else dropped: the graph after the passes, and each step's node in it.
+    graph: Graph | None = None
+    step_nodes: list[Node] = field(default_factory=list)  # a copy to an output has a node of its own
