@@ -3,13 +3,15 @@
 import argparse
 import importlib
 import math
-from collections.abc import Sequence
-from typing import NoReturn
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
 
 import tercel
 from tercel.cli.process import EXIT_BAD_INPUT, complain, printable
 
 _MAX_THREADS = 256
+_MAX_RUNS = 10**6
 
 
 class _Parser(argparse.ArgumentParser):
@@ -18,10 +20,16 @@ class _Parser(argparse.ArgumentParser):
         self.exit(EXIT_BAD_INPUT)
 
 
-def _thread_count(text: str) -> int:
-    if not (text.strip().isdecimal() and len(text) < 10 and 1 <= int(text) <= _MAX_THREADS):
-        raise argparse.ArgumentTypeError(f"expected a whole number from 1 to {_MAX_THREADS}, not {text!r}")
-    return int(text)
+def _whole_number(low: int, high: int) -> Callable[[str], int]:
+    def read(text: str) -> int:
+        if not (text.strip().isdecimal() and len(text) < 10 and low <= int(text) <= high):
+            raise argparse.ArgumentTypeError(f"expected a whole number from {low} to {high}, not {text!r}")
+        return int(text)
+
+    return read
+
+
+_thread_count = _whole_number(1, _MAX_THREADS)
 
 
 def _seconds(text: str) -> float:
@@ -40,48 +48,141 @@ def _option(text: str) -> tuple[str, str]:
     return printable(key.strip()), printable(value.strip())
 
 
-def _run(arguments: argparse.Namespace) -> int:
+class _AddShape(argparse.Action):
+    """Gathers the shapes as `tools.feeds.Shapes`: a list in the inputs' order, or a dictionary by name."""
+
+    def __call__(self, parser: object, namespace: argparse.Namespace, text: Any, flag: str | None = None) -> None:
+        name, equals, sizes = text.rpartition("=")
+        sizes = sizes.strip()
+        if sizes[:1] + sizes[-1:] in ("[]", "()"):
+            sizes = sizes[1:-1].strip().removesuffix(",")
+        if not re.fullmatch(r"([0-9]{1,10}\s*[,xX]\s*)*[0-9]{1,10}|", sizes) or not text.strip():
+            raise argparse.ArgumentError(self, f"expected sizes such as 1,224,224,3 or NAME=1x128, not {text!r}")
+        shape = tuple(map(int, re.findall("[0-9]+", sizes)))
+        shapes: Any = namespace.shape or ({} if equals else [])
+        if isinstance(shapes, dict) != bool(equals):
+            raise argparse.ArgumentError(self, "give every shape a NAME=, or none")
+        if equals and name.strip() in shapes:
+            raise argparse.ArgumentError(self, f"{name.strip()!r} has two shapes")
+        namespace.shape = {**shapes, name.strip(): shape} if equals else [*shapes, shape]
+
+
+# Flags that several commands share.
+
+
+def _add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def _add_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--option", type=_option, action="append", default=[], metavar="KEY=VALUE", help="a delegate option; repeatable"
+    )
+
+
+def _add_model(parser: argparse.ArgumentParser) -> argparse.Action:
+    return parser.add_argument("model", metavar="MODEL", help="a .tflite file")
+
+
+def _add_model_flags(parser: argparse.ArgumentParser) -> None:
+    """For each command that runs a model."""
+    _add_json(parser)
+    parser.add_argument("--input", metavar="FILE", help="a .npy file, a .npz file or an image (default: noise)")
+    parser.add_argument(
+        "--shape", action=_AddShape, metavar="[NAME=]SIZES", help="an input's shape, such as 1,224,224,3; repeatable"
+    )
+    parser.add_argument("--signature", metavar="NAME", help="the signature to run (default: the first subgraph)")
+    _add_options(parser)
+
+
+# Each command's own grammar. `finish(arguments, extra)` settles what argparse cannot: it takes the words that it
+# understands out of `extra`, and raises ArgumentTypeError for a mistake.
+
+
+def _compare(parser: argparse.ArgumentParser) -> None:
+    def finish(arguments: argparse.Namespace, extra: list[str]) -> None:
+        # argparse takes only the first run of positionals, and people put flags between models.
+        if not any(word.startswith("-") for word in extra):
+            arguments.models += extra
+            extra.clear()
+
+    parser.set_defaults(finish=finish)
+    parser.add_argument("models", nargs="*", metavar="MODEL", help="default: a ResNet-18 and a MobileNetV2, built here")
+    _add_model_flags(parser)
+    parser.add_argument("--threads", type=_thread_count, default=1, metavar="N", help="for both sides (default: 1)")
+    parser.add_argument("--seconds", type=_seconds, default=2.0, metavar="S", help="to time each model (default: 2)")
+
+
+def _explain(parser: argparse.ArgumentParser) -> None:
+    def finish(arguments: argparse.Namespace, extra: list[str]) -> None:
+        if arguments.model is None:
+            if arguments.dot in (None, "-"):
+                raise argparse.ArgumentTypeError("the following arguments are required: MODEL")
+            arguments.model, arguments.dot = arguments.dot, "-"
+        elif arguments.dot and arguments.dot.lower().endswith(".tflite"):
+            raise argparse.ArgumentTypeError(f"--dot would write to {arguments.dot}: put the model before --dot FILE")
+
+    parser.set_defaults(finish=finish)
+    _add_model(parser).required = False  # --dot may have taken it
+    _add_model_flags(parser)
+    parser.add_argument(
+        "--dot", nargs="?", const="-", metavar="FILE", help="draw the optimized graph for Graphviz (default: to stdout)"
+    )
+
+
+def _profile(parser: argparse.ArgumentParser) -> None:
+    _add_model(parser)
+    _add_model_flags(parser)
+    parser.add_argument("--threads", type=_thread_count, default=1, metavar="N", help="to run on (default: 1)")
+    parser.add_argument(
+        "--runs", type=_whole_number(1, _MAX_RUNS), metavar="N", help="to measure (default: by the model's speed)"
+    )
+    parser.add_argument(
+        "--warm-up", type=_whole_number(0, _MAX_RUNS), default=3, metavar="N", help="runs to leave out (default: 3)"
+    )
+    parser.add_argument("--csv", metavar="FILE", help="write the rows as CSV")
+    parser.add_argument("--trace", metavar="FILE", help="write a trace for Perfetto")
+    parser.add_argument("--html", metavar="FILE", help="write a page with a timeline, a roofline plot and the graph")
+
+
+def _precision(parser: argparse.ArgumentParser) -> None:
+    _add_model(parser)
+    _add_model_flags(parser)
+    parser.add_argument("--against", metavar="FLOAT_MODEL", help="compare a quantized model with its float original")
+    parser.add_argument("--dump", metavar="DIR", help="write each tensor as .npy into a new folder in DIR")
+
+
+# The function `run` of the module cli/NAME.py runs the command NAME.
+_COMMANDS: dict[str, tuple[Callable[[argparse.ArgumentParser], None], str]] = {
+    "compare": (_compare, "measure stock TFLite against tercel, and check that their outputs agree"),
+    "explain": (_explain, "show how each operator of a model runs, or why it is left to TFLite"),
+    "profile": (_profile, "show where a model's time goes, step by step"),
+    "precision": (_precision, "show each tensor's statistics, and its error against TFLite's reference kernels"),
+    "info": (_add_json, "show the CPU, its instruction sets, the backends, the runtime and the library's path"),
+}
+
+
+def _dispatch(arguments: argparse.Namespace) -> int:
     return importlib.import_module(f"tercel.cli.{arguments.name}").run(arguments)
 
 
 def parse_arguments(argv: Sequence[str] | None = None) -> argparse.Namespace:
-    """`command(arguments)` of the result runs the command: the function `run` of the module of its name."""
+    """`command(arguments)` of the result runs the command."""
     parser = _Parser(prog="tercel", description=tercel.__doc__)
     parser.add_argument("--version", action="version", version=f"tercel {tercel.__version__}")
-    parser.set_defaults(command=_run)
+    parser.set_defaults(command=_dispatch)
     commands = parser.add_subparsers(dest="name", title="commands")
-
-    def command(name: str, summary: str) -> argparse.ArgumentParser:
-        subparser = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
-        subparser.add_argument("--json", action="store_true", help="print the result as JSON")
-        return subparser
-
-    compare = command("compare", "measure stock TFLite against tercel, and check that their outputs agree")
-    compare.add_argument(
-        "models", nargs="*", metavar="MODEL", help="default: a ResNet-18 and a MobileNetV2, built here"
-    )
-    compare.add_argument("--threads", type=_thread_count, default=1, metavar="N", help="for both sides (default: 1)")
-    compare.add_argument("--seconds", type=_seconds, default=2.0, metavar="S", help="to time each model (default: 2)")
-    explain = command("explain", "show how each operator of a model runs, or why it is left to TFLite")
-    explain.add_argument("model", metavar="MODEL", help="a .tflite file")
-    for subparser in (compare, explain):
-        subparser.add_argument("--input", metavar="FILE", help="a .npy file, a .npz file or an image (default: noise)")
-        subparser.add_argument(
-            "--option",
-            type=_option,
-            action="append",
-            default=[],
-            metavar="KEY=VALUE",
-            help="a delegate option; repeatable",
-        )
-    command("info", "show the CPU, its instruction sets, the backends, the runtime and the library's path")
+    for name, (add_grammar, summary) in _COMMANDS.items():
+        add_grammar(commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}."))
 
     arguments, extra = parser.parse_known_args(argv)
     if arguments.name is None:
         parser.error(f"expected a command: {', '.join(commands.choices)}")
-    # argparse takes only the first run of positionals, and people put flags between models.
-    if arguments.name == "compare" and not any(word.startswith("-") for word in extra):
-        arguments.models += extra
-    elif extra:
-        commands.choices.get(arguments.name, parser).error(f"unrecognized arguments: {' '.join(extra)}")
+    try:
+        if "finish" in arguments:
+            arguments.finish(arguments, extra)
+        if extra:
+            raise argparse.ArgumentTypeError(f"unrecognized arguments: {' '.join(extra)}")
+    except argparse.ArgumentTypeError as error:
+        commands.choices[arguments.name].error(str(error))
     return arguments

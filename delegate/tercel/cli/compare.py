@@ -33,6 +33,8 @@ def run(arguments: argparse.Namespace) -> int:
                     name if arguments.models else Model(name, DEMOS[name]()),
                     threads=arguments.threads,
                     input_file=arguments.input,
+                    shapes=arguments.shape,
+                    signature=arguments.signature,
                     options=options,
                     seconds=arguments.seconds,
                     progress=progress,

@@ -12,7 +12,13 @@ from tercel.tools.explain import OperatorExplanation, SubgraphExplanation, expla
 def run(arguments: argparse.Namespace) -> int:
     os.environ.setdefault("TERCEL_LOGGING_SEVERITY", "error")  # the table says all that the fallback warning would
     note_activity(f"running {arguments.model}")
-    result = explain(arguments.model, input_file=arguments.input, options=dict(arguments.option))
+    result = explain(
+        arguments.model,
+        input_file=arguments.input,
+        shapes=arguments.shape,
+        signature=arguments.signature,
+        options=dict(arguments.option),
+    )
     if arguments.json:
         print_json(result)
         return 0

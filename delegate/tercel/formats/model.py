@@ -25,10 +25,14 @@ class Model:
     name: str
     content: bytes = field(repr=False)
 
-    def dequantized_steps(self) -> dict[int, float]:
-        """For each tensor of the first subgraph that DEQUANTIZE makes of integers, the distance between its values."""
+    def inputs_and_outputs(self, subgraph: int) -> tuple[list[int], list[int]]:
+        graph = tflite.Model.GetRootAs(self.content).Subgraphs(subgraph)
+        return _items(graph, "Inputs"), _items(graph, "Outputs")
+
+    def dequantized_steps(self, subgraph: int = 0) -> dict[int, float]:
+        """For each tensor of the subgraph that DEQUANTIZE makes of integers, the distance between its values."""
         model = tflite.Model.GetRootAs(self.content)
-        graph, steps = model.Subgraphs(0), {}
+        graph, steps = model.Subgraphs(subgraph), {}
         for node in _items(graph, "Operators"):
             if model.OperatorCodes(node.OpcodeIndex()).BuiltinCode() == tflite.BuiltinOperator.DEQUANTIZE:
                 quantization = graph.Tensors(node.Inputs(0)).Quantization()

@@ -15,7 +15,7 @@ from tercel.formats.model import Model, read_model
 from tercel.graph.constant import Array
 from tercel.tools.agreement import OutputDifference, judge
 from tercel.tools.explain import count_claimed
-from tercel.tools.feeds import choose_feeds
+from tercel.tools.feeds import Shapes, choose_feeds
 from tercel.tools.session import BUILTIN, REFERENCE, Feed, Port, RunError, Session, make_delegate
 from tercel.tools.timing import interleave
 
@@ -59,6 +59,8 @@ def compare(
     *,
     threads: int = 1,
     input_file: FilePath | None = None,
+    shapes: Shapes | None = None,
+    signature: str | None = None,
     options: Mapping[str, object] | None = None,
     seconds: float = 2.0,
     progress: Progress = lambda activity, done: None,
@@ -68,12 +70,12 @@ def compare(
         raise TercelError(f"threads and seconds must be positive, not {threads} and {seconds}")
     model = read_model(model)
     progress("running stock TFLite", 0.0)
-    feeds = choose_feeds(model, input_file)
-    stock = _start(lambda: Session(model, threads), feeds)
+    feeds = choose_feeds(model, input_file, shapes, signature)
+    stock = _start(lambda: Session(model, threads, signature=signature), feeds)
     progress("running tercel", 0.05)
-    ours = _start(lambda: Session(model, threads, delegate=make_delegate(options)), feeds)
+    ours = _start(lambda: Session(model, threads, delegate=make_delegate(options), signature=signature), feeds)
     progress("running TFLite's builtin kernels", 0.1)
-    outputs = _differences(model, feeds, stock, ours)
+    outputs = _differences(model, signature, feeds, stock, ours)
 
     contenders = [_timed(side.session, feeds) for side in (stock, ours)]
     rounds = interleave(contenders, seconds, threads > 1, lambda done: progress("timing", 0.15 + 0.85 * done))
@@ -105,8 +107,10 @@ def _start(make: Callable[[], Session], feeds: Sequence[Feed]) -> _Contender:
     return _Contender(session, load_seconds, [first, *map(session.run, feeds[1:])])
 
 
-def _differences(model: Model, feeds: Sequence[Feed], stock: _Contender, ours: _Contender) -> list[OutputDifference]:
-    dequantized = model.dequantized_steps()
+def _differences(
+    model: Model, signature: str | None, feeds: Sequence[Feed], stock: _Contender, ours: _Contender
+) -> list[OutputDifference]:
+    dequantized = model.dequantized_steps(stock.session.subgraph)
 
     def step(port: Port) -> float:
         return 1.0 if port.scale and port.dtype.kind in "iu" else dequantized.get(port.index, 0.0)
@@ -115,7 +119,7 @@ def _differences(model: Model, feeds: Sequence[Feed], stock: _Contender, ours: _
     # The reference kernels are slow, so they are heard only before a verdict against tercel.
     for kernels in (BUILTIN, REFERENCE):
         with contextlib.suppress(RunError):  # some models run on XNNPACK alone
-            witnesses.append(list(map(Session(model, kernels=kernels).run, feeds)))
+            witnesses.append(list(map(Session(model, kernels=kernels, signature=signature).run, feeds)))
         differences = []
         for position, port in enumerate(stock.session.outputs):
             mine, *theirs = ([outputs[position] for outputs in results] for results in (ours.results, *witnesses))

@@ -8,7 +8,7 @@ from tercel.formats.model import Model, read_model
 from tercel.graph.ir import Shape
 from tercel.host.report import NodeReport, PartitionReport, SubgraphReport
 from tercel.plan.plan import StepRecord
-from tercel.tools.feeds import choose_feeds
+from tercel.tools.feeds import Shapes, choose_feeds
 from tercel.tools.session import Session, make_delegate
 
 
@@ -47,12 +47,17 @@ class Explanation:
 
 
 def explain(
-    model: Model | FilePath, *, input_file: FilePath | None = None, options: Mapping[str, object] | None = None
+    model: Model | FilePath,
+    *,
+    input_file: FilePath | None = None,
+    shapes: Shapes | None = None,
+    signature: str | None = None,
+    options: Mapping[str, object] | None = None,
 ) -> Explanation:
     """Runs the model once, since a partition behind a dynamic tensor is compiled only then."""
     model = read_model(model)
-    feed = choose_feeds(model, input_file)[0]
-    session = Session(model, delegate=make_delegate(options))
+    feed = choose_feeds(model, input_file, shapes, signature)[0]
+    session = Session(model, delegate=make_delegate(options), signature=signature)
     session.invoke(feed)
     claimed, operators = count_claimed(session.reports)
     return Explanation(model.name, operators, claimed, [_subgraph(report) for report in session.reports])

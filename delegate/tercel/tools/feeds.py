@@ -1,7 +1,10 @@
 """Values for a model's inputs: from the user's file, or made up."""
 
+import dataclasses
+import operator
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,32 +16,74 @@ from tercel.graph.constant import Array
 from tercel.graph.ir import Shape
 from tercel.tools.session import Feed, Port, RunError, Session
 
+# The shape of a model's one input, a shape for each input in order, or shapes by signature name or tensor name.
+Shapes = Sequence[int] | Sequence[Sequence[int]] | Mapping[str, Sequence[int]]
+
+_MAX_SIZE = 2**31 - 1
 _SAMPLES = 4
 # Integers may be indices, sizes or divisors. The first of these ranges that stock accepts is used; None is the
 # whole range of an 8-bit or 16-bit type, and 0 or 1 for wider ones.
 _INTEGER_RANGES = (None, (0, 1), (1, 1), (0, 0))
 
 
-def choose_feeds(model: Model, path: FilePath | None) -> list[Feed]:
+def choose_feeds(
+    model: Model, path: FilePath | None, shapes: Shapes | None = None, signature: str | None = None
+) -> list[Feed]:
     """Inputs that stock TFLite has been seen to run, in this order. There are several, so that state shows."""
-    ports = Session(model).inputs
+    ports = Session(model, signature=signature).inputs
+    if shapes is not None:
+        ports = _resized(ports, shapes)
     if path is not None:
-        return _proven(model, [read_feed(path, ports)] * 2)
+        feed = read_feed(path, ports, "the model" if shapes is None else "the model with the given shapes")
+        return _proven(model, signature, [feed] * 2)
     failures = []
     for integers in _INTEGER_RANGES if any(port.dtype.kind in "iu" for port in ports) else (None,):
         generator = np.random.default_rng(0)
         try:
-            return _proven(model, [[_noise(port, generator, integers) for port in ports] for _ in range(_SAMPLES)])
+            feeds: list[Feed] = [[_noise(port, generator, integers) for port in ports] for _ in range(_SAMPLES)]
+            return _proven(model, signature, feeds)
         except RunError as error:
             failures.append(error)
         except (MemoryError, ValueError) as error:
             raise TercelError(f"cannot make inputs for {model.name}: {error}") from error
+    if shapes is not None:
+        raise RunError(f"{failures[0]} (with the given shapes)")
     needs_data = any(-1 in port.dynamic_shape or port.dtype.kind != "f" for port in ports)
     raise RunError(f"{failures[0]}{' (on made-up inputs: real ones may help, with --input)' if needs_data else ''}")
 
 
-def _proven(model: Model, feeds: list[Feed]) -> list[Feed]:
-    stock = Session(model)
+def _resized(ports: list[Port], shapes: Shapes) -> list[Port]:
+    """As with `resize_tensor_input`, any size may change, and not only those that the model calls dynamic."""
+    given: dict[int, Any] = {}
+    if isinstance(shapes, Mapping):
+        positions = {port.name: i for i, port in enumerate(ports)} | {port.alias: i for i, port in enumerate(ports)}
+        for name, shape in shapes.items():
+            if name not in positions:
+                raise TercelError(f"there is a shape for {name!r}, but {_describe(ports)}")
+            if positions[name] in given:
+                raise TercelError(f"there are two shapes for {ports[positions[name]].alias!r}")
+            given[positions[name]] = shape
+    else:
+        given = dict(enumerate(shapes if all(hasattr(shape, "__len__") for shape in shapes) else [shapes]))
+        if given and len(given) != len(ports):
+            raise TercelError(f"give a shape for each input, or name them as in NAME=1,128: {_describe(ports)}")
+    return [_with_sizes(port, given[position]) if position in given else port for position, port in enumerate(ports)]
+
+
+def _with_sizes(port: Port, sizes: Sequence[int]) -> Port:
+    try:
+        shape = tuple(map(operator.index, sizes))
+    except TypeError:
+        raise TercelError(f"the shape of {port.alias!r} must be whole numbers, not {sizes!r}") from None
+    if not all(0 < size <= _MAX_SIZE for size in shape):
+        raise TercelError(f"the sizes of {port.alias!r} must be from 1 to {_MAX_SIZE}, not {list(shape)}")
+    if port.shape and len(shape) != len(port.shape):  # an input of unknown rank is stored as a scalar
+        raise TercelError(f"{port.alias!r} takes a shape like {list(port.dynamic_shape)}, not {list(shape)}")
+    return dataclasses.replace(port, shape=shape, dynamic_shape=shape)
+
+
+def _proven(model: Model, signature: str | None, feeds: list[Feed]) -> list[Feed]:
+    stock = Session(model, signature=signature)
     for feed in feeds:
         stock.run(feed)
     return feeds
@@ -55,7 +100,7 @@ def _noise(port: Port, generator: np.random.Generator, integers: tuple[int, int]
     return generator.integers(low, high, port.shape, endpoint=True).astype(port.dtype)
 
 
-def read_feed(path: FilePath, ports: Sequence[Port]) -> Feed:
+def read_feed(path: FilePath, ports: Sequence[Port], target: str = "the model") -> Feed:
     sample = read_sample(path)
     try:
         if isinstance(sample, Picture):
@@ -65,7 +110,7 @@ def read_feed(path: FilePath, ports: Sequence[Port]) -> Feed:
         pairs = zip(_match(sample, ports), ports, strict=True)
         return [np.array(_with_type(_with_shape(array, port), port), order="C") for array, port in pairs]
     except TercelError as error:
-        raise TercelError(f"{os.fspath(path)} does not fit the model: {error}") from None
+        raise TercelError(f"{os.fspath(path)} does not fit {target}: {error}") from None
 
 
 def _describe(ports: Sequence[Port]) -> str:

@@ -50,7 +50,11 @@ def make_delegate(options: Mapping[str, object] | None) -> Any:
 
 
 class Session:
-    def __init__(self, model: Model, threads: int = 1, kernels: str = STOCK, delegate: Any = None) -> None:
+    """Runs the subgraph of `signature`, or else the first. `reports` covers all subgraphs."""
+
+    def __init__(
+        self, model: Model, threads: int = 1, kernels: str = STOCK, delegate: Any = None, signature: str | None = None
+    ) -> None:
         runtime = load_runtime()
         self._who = "stock TFLite" if delegate is None else "tercel"
         self._model_name = model.name
@@ -62,8 +66,12 @@ class Session:
                 experimental_op_resolver_type=runtime.OpResolverType[kernels],
                 experimental_delegates=None if delegate is None else [delegate],
             )
-            self.inputs = self._ports(self._interpreter.get_input_details(), "inputs")
-            self.outputs = self._ports(self._interpreter.get_output_details(), "outputs")
+            # A SignatureRunner resizes, copies and invokes in one call, so this uses what it is built on.
+            self._native = self._interpreter._interpreter
+            self.subgraph, names = self._find_signature(signature)
+            inputs, outputs = model.inputs_and_outputs(self.subgraph)
+            self.inputs = [self._port(index, names["inputs"]) for index in inputs]
+            self.outputs = [self._port(index, names["outputs"]) for index in outputs]
         self.reports: list[SubgraphReport] = reports
 
     def allocate(self, shapes: list[Shape]) -> None:
@@ -72,8 +80,10 @@ class Session:
         with self._trying_to("prepare"):
             for position, port in enumerate(self.inputs):
                 if shapes[position] != (self._shapes[position] if self._shapes else port.shape):
-                    self._interpreter.resize_tensor_input(port.index, shapes[position])
-            self._interpreter.allocate_tensors()
+                    self._native.ResizeInputTensor(
+                        port.index, np.array(shapes[position], np.int32), False, self.subgraph
+                    )
+            self._native.AllocateTensors(self.subgraph)
         self._shapes = shapes
 
     def invoke(self, feed: Feed) -> float:
@@ -82,37 +92,46 @@ class Session:
         with self._trying_to("run"):
             for port, value in zip(self.inputs, feed, strict=True):
                 if value.size:
-                    self._interpreter.set_tensor(port.index, value)
+                    self._native.SetTensor(port.index, value, self.subgraph)
             begin = time.perf_counter()
-            self._interpreter.invoke()
+            self._native.Invoke(self.subgraph)
             return time.perf_counter() - begin
 
     def run(self, feed: Feed) -> list[Array]:
         self.invoke(feed)
         with self._trying_to("read the outputs of"):
-            # Some runtimes refuse to hand out an empty tensor.
-            return [
-                np.asarray(self._interpreter.get_tensor(detail["index"]))
-                if all(detail["shape"])
-                else np.zeros(detail["shape"], detail["dtype"])
-                for detail in self._interpreter.get_output_details()
-            ]
+            return [self.tensor(port.index) for port in self.outputs]
 
-    def _ports(self, details: list[dict[str, Any]], side: str) -> list[Port]:
-        signatures = list(self._interpreter._get_full_signature_list().values())
-        aliases = {index: alias for alias, index in signatures[0][side].items()} if len(signatures) == 1 else {}
-        return [
-            Port(
-                detail["index"],
-                detail["name"],
-                aliases.get(detail["index"], detail["name"]),
-                np.dtype(detail["dtype"]),
-                tuple(detail["shape"].tolist()),
-                tuple(detail["shape_signature"].tolist()),
-                *detail["quantization"],
-            )
-            for detail in details
-        ]
+    def tensor(self, index: int) -> Array:
+        """The value of a tensor of the subgraph. Raises the runtime's ValueError if it has none."""
+        detail = self._interpreter._get_tensor_details(index, self.subgraph)
+        if not all(detail["shape"]):  # some runtimes refuse to hand out an empty tensor
+            return np.zeros(detail["shape"], detail["dtype"])
+        return np.asarray(self._interpreter.get_tensor(index, self.subgraph))
+
+    def _port(self, index: int, names: Mapping[str, int]) -> Port:
+        detail = self._interpreter._get_tensor_details(index, self.subgraph)
+        return Port(
+            index,
+            detail["name"],
+            {tensor: alias for alias, tensor in names.items()}.get(index, detail["name"]),
+            np.dtype(detail["dtype"]),
+            tuple(detail["shape"].tolist()),
+            tuple(detail["shape_signature"].tolist()),
+            *detail["quantization"],
+        )
+
+    def _find_signature(self, key: str | None) -> tuple[int, dict[str, dict[str, int]]]:
+        """The subgraph, and the names of its inputs and outputs."""
+        signatures = self._interpreter._get_full_signature_list()
+        if key is None:
+            if [self._native.GetSubgraphIndexFromSignature(name) for name in signatures] != [0]:
+                return 0, {"inputs": {}, "outputs": {}}
+            (key,) = signatures
+        if key not in signatures:
+            valid = f"its signatures are {', '.join(map(repr, signatures))}" if signatures else "it has none"
+            raise TercelError(f"{self._model_name} has no signature {key!r}: {valid}")
+        return self._native.GetSubgraphIndexFromSignature(key), signatures[key]
 
     @contextlib.contextmanager
     def _trying_to(self, verb: str) -> Iterator[None]:
