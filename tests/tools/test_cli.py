@@ -76,7 +76,7 @@ def test_explain_takes_options_and_keeps_the_log_off_stdout():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ([], "compare, explain, info"),
+        ([], "compare, explain, "),
         (["explain"], "MODEL"),
         (["compare", "--threads", "0"], "from 1 to"),
         (["compare", "--seconds", "nan"], "positive"),

@@ -17,7 +17,7 @@ from tercel.tools.session import Session, make_delegate
 @pytest.fixture(scope="module")
 def model():
     image, pair = Network(), Network()
-    image.output(image.op("RELU", image.input((1, 4, 4, 3), name="image"), name="bright"))
+    image.output(image.op("HARD_SWISH", image.input((1, 4, 4, 3), name="image"), name="bright"))
     pair.output(pair.op("SUB", pair.input((1, -1), name="b"), pair.input((1, -1), name="a"), name="difference"))
     graphs = [graph_of(image), graph_of(pair)]
     return Model("model", write_model(graphs, [Signature("see", 0), Signature("subtract", 1)]))
@@ -88,3 +88,10 @@ def test_an_array_must_have_the_given_shape(model, tmp_path):
     np.save(tmp_path / "x.npy", np.zeros((1, 4, 4, 3)))
     with pytest.raises(TercelError, match=r"given shapes: 'image' takes the shape \[1, 8, 8, 3\], not \[1, 4, 4, 3\]"):
         choose_feeds(model, tmp_path / "x.npy", (1, 8, 8, 3))
+
+
+@pytest.mark.parametrize("signature", [None, "see", "subtract"])
+def test_stock_has_xnnpack_whatever_the_signature(model, signature):
+    session = Session(model, signature=signature)
+    session.allocate([port.shape for port in session.inputs])
+    assert "DELEGATE" in [op["op_name"] for op in session._interpreter._get_ops_details()]

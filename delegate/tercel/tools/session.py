@@ -66,8 +66,6 @@ class Session:
                 experimental_op_resolver_type=runtime.OpResolverType[kernels],
                 experimental_delegates=None if delegate is None else [delegate],
             )
-            # A SignatureRunner resizes, copies and invokes in one call, so this uses what it is built on.
-            self._native = self._interpreter._interpreter
             self.subgraph, names = self._find_signature(signature)
             inputs, outputs = model.inputs_and_outputs(self.subgraph)
             self.inputs = [self._port(index, names["inputs"]) for index in inputs]
@@ -83,7 +81,13 @@ class Session:
                     self._native.ResizeInputTensor(
                         port.index, np.array(shapes[position], np.int32), False, self.subgraph
                     )
-            self._native.AllocateTensors(self.subgraph)
+            # Old runtimes apply XNNPACK only in allocate_tensors, which prepares the first subgraph.
+            if self.subgraph == 0:
+                self._interpreter.allocate_tensors()
+            else:
+                with contextlib.suppress(RuntimeError):
+                    self._interpreter.allocate_tensors()
+                self._native.AllocateTensors(self.subgraph)
         self._shapes = shapes
 
     def invoke(self, feed: Feed) -> float:
@@ -108,6 +112,11 @@ class Session:
         if not all(detail["shape"]):  # some runtimes refuse to hand out an empty tensor
             return np.zeros(detail["shape"], detail["dtype"])
         return np.asarray(self._interpreter.get_tensor(index, self.subgraph))
+
+    @property
+    def _native(self) -> Any:
+        """What a SignatureRunner is built on. The interpreter refuses to allocate while anything else holds it."""
+        return self._interpreter._interpreter
 
     def _port(self, index: int, names: Mapping[str, int]) -> Port:
         detail = self._interpreter._get_tensor_details(index, self.subgraph)
