@@ -66,7 +66,7 @@ std::shared_ptr<Claim> Claim::Of(tflite::Context* context, int64_t options) {
   request.Key("context").Address(context);
   request.Key("options").Number(options).Key("forget").Address(reinterpret_cast<void*>(&ClaimCache::Forget));
   python::Reply reply = python::Call(request);
-  auto claim = std::make_shared<Claim>(reply);
+  auto claim = std::make_shared<Claim>(reply, *context);
   if (const int64_t owner = reply.Number())
     ClaimCache::Shared().Keep(key, reinterpret_cast<void*>(owner), claim);
   return claim;

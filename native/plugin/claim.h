@@ -19,16 +19,22 @@ class Claim {
   static std::shared_ptr<Claim> Of(tflite::Context* context, int64_t options);
 
   // `reply` answers the request "claim".
-  explicit Claim(python::Reply& reply)
+  Claim(python::Reply& reply, const tflite::Context& context)
       : handle_(reply.Number()),
         nodes_(reply.List()),
         kept_nodes_(reply.List()),
-        kept_tensors_(reply.List()) {}
+        kept_tensors_(reply.List()) {
+    if (reply.Number()) workspace_.node_timers.emplace(context, handle_.number());
+  }
 
   const std::vector<int>& nodes() const { return nodes_; }
   Partition& PartitionFor(const tflite::DelegateParams& params);
   // Sees to it that the script can read those of the option keep-tensors that TFLite computes.
   void KeepTensors(tflite::Context* context) const;
+  // When profiling, begins to time the nodes that are left to TFLite.
+  void TimeOtherNodes(tflite::Context* context) const {
+    if (workspace_.node_timers) workspace_.node_timers->Attach(context);
+  }
 
  private:
   python::Handle handle_;

@@ -1,6 +1,7 @@
 #include "plugin/partition.h"
 
 #include <algorithm>
+#include <numeric>
 #include <stdexcept>
 #include <utility>
 
@@ -23,6 +24,15 @@ void SetShape(tflite::Context* context, int index, const std::vector<int>& shape
   }
 }
 
+// The steps have just ended, and each began as the one before it ended.
+void RecordSteps(Timer* timers, const std::vector<double>& step_seconds) {
+  double start = Now() - std::accumulate(step_seconds.begin(), step_seconds.end(), 0.0);
+  for (const double seconds : step_seconds) {
+    timers++->Record(start, seconds);
+    start += seconds;
+  }
+}
+
 }  // namespace
 
 Partition::Compiled::Compiled(python::Reply reply, Lists compiled_for, size_t output_count)
@@ -32,6 +42,8 @@ Partition::Compiled::Compiled(python::Reply reply, Lists compiled_for, size_t ou
   if (!failure.empty()) return;
   const auto* words = reinterpret_cast<const int64_t*>(reply.Number());
   plan.emplace(words, reply.Number());
+  timers = reinterpret_cast<Timer*>(reply.Number());
+  if (timers) step_seconds.resize(plan->steps().size());
   while (output_shapes.size() < output_count) {
     output_shapes.push_back(reply.List());
     output_values.push_back(reply.List());
@@ -119,6 +131,7 @@ void Partition::Prepare(tflite::Context* context, tflite::Node* node, int thread
     if (Contains(unread_, index)) index = tflite::kNoTensor;
   }
   workspace_.spent.Reserve(context);
+  if (workspace_.node_timers) workspace_.node_timers->Attach(context);
   if (outputs_.empty()) return;
   for (const int index : outputs_) workspace_.spent.Restore(context, index);
   const auto known = std::find_if(plans_.begin(), plans_.end(), [&](const Compiled& each) {
@@ -172,9 +185,10 @@ void Partition::RunPlan(tflite::Context* context, int threads) {
     if (!context->tensors[outputs_[i]].data) SetShape(context, outputs_[i], compiled.output_shapes[i]);
     *buffer++ = context->tensors[outputs_[i]].data;
   }
-  if (const char* failure = executor.Run(*compiled.plan, buffers_.data(), {RunCallback, &compiled})) {
+  double* seconds = compiled.timers ? compiled.step_seconds.data() : nullptr;
+  if (const char* failure = executor.Run(*compiled.plan, buffers_.data(), {RunCallback, &compiled}, seconds))
     throw std::runtime_error(failure);
-  }
+  if (compiled.timers) RecordSteps(compiled.timers, compiled.step_seconds);
 }
 
 }  // namespace tercel

@@ -8,8 +8,10 @@
 #include <vector>
 
 #include "plugin/inner_tensors.h"
+#include "plugin/node_timers.h"
 #include "plugin/python.h"
 #include "plugin/tflite_abi.h"
+#include "plugin/timer.h"
 #include "runtime/executor.h"
 #include "runtime/plan.h"
 
@@ -21,6 +23,7 @@ struct Workspace {
   SpentTensors spent;
   // The bytes of the tensors that follow from shapes alone, as the last Prepare of their partition left them.
   std::map<int, std::vector<int>> shape_values;
+  std::optional<NodeTimers> node_timers;  // when profiling
 };
 
 // The methods throw std::exception with a message for the user.
@@ -45,8 +48,10 @@ class Partition {
     Lists key;                 // the shape of each input, then the shape and bytes of each value input
     std::optional<Plan> plan;  // none if the shapes are refused, but TFLite might not say so before invoke
     Lists output_shapes;
-    Lists output_values;  // empty unless the output follows from shapes and somebody needs it early
-    std::string failure;  // why there is no plan, or why a callback failed
+    Lists output_values;      // empty unless the output follows from shapes and somebody needs it early
+    std::string failure;      // why there is no plan, or why a callback failed
+    Timer* timers = nullptr;  // when profiling: one for each step
+    std::vector<double> step_seconds;
   };
 
   // Enough for the sequence lengths or batch sizes that a script cycles through. Weights are not copied for

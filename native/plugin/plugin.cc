@@ -87,7 +87,7 @@ void Apply(tflite::Context* context, Delegate& delegate) {
     return;
   }
   claim->KeepTensors(context);
-  if (claim->nodes().empty()) return;
+  if (claim->nodes().empty()) return claim->TimeOtherNodes(context);
 
   tflite::Registration registration{};
   registration.init = InitKernel;
@@ -95,7 +95,7 @@ void Apply(tflite::Context* context, Delegate& delegate) {
   registration.prepare = RunKernel<&Partition::Prepare>;
   registration.invoke = RunKernel<&Partition::Invoke>;
   registration.builtin_code = tflite::kDelegateOperator;
-  registration.custom_name = "tercel";
+  registration.custom_name = kDelegateName;
   registration.version = 1;
   const OwnedArray nodes = MakeArray(claim->nodes());
   const auto* outer = std::exchange(applying, &claim);
@@ -103,6 +103,7 @@ void Apply(tflite::Context* context, Delegate& delegate) {
       context->ReplaceNodeSubsetsWithDelegateKernels(context, registration, nodes.get(), &delegate.base);
   applying = outer;
   if (status != tflite::kOk) throw std::runtime_error("TFLite did not hand over the claimed operators");
+  claim->TimeOtherNodes(context);
 }
 
 tflite::Status PrepareDelegate(tflite::Context* context, tflite::Delegate* base) {

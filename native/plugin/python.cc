@@ -17,7 +17,7 @@ namespace {
 constexpr char kBootstrap[] = R"(
 import filecmp, importlib.util, os, sys
 
-INTERFACE_VERSION = 2
+INTERFACE_VERSION = 3
 
 def import_package_beside(path):
     source = os.path.join(os.path.dirname(os.path.realpath(path)), "__init__.py")

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <utility>
 
 #include "runtime/float_mode.h"
 
@@ -34,8 +35,8 @@ const char* Executor::Run(const Plan& plan, void* const* buffers, Callback callb
   const FloatMode mode;
   const char* failure = nullptr;
   Task task{slots_.data(), memory_.data(), 0, &failure};
+  auto step_start = step_seconds ? Clock::now() : Clock::time_point{};
   for (const Step& step : plan.steps()) {
-    const auto start = step_seconds ? Clock::now() : Clock::time_point{};
     if (!step.kernel) {
       mode.Leave();
       failure = callback.function ? callback.function(callback.user, step.args[0], slots_.data())
@@ -46,7 +47,10 @@ const char* Executor::Run(const Plan& plan, void* const* buffers, Callback callb
     } else {
       for (task.index = 0; task.index < step.tasks; ++task.index) step.kernel(step.args, task);
     }
-    if (step_seconds) *step_seconds++ = std::chrono::duration<double>(Clock::now() - start).count();
+    if (step_seconds) {
+      const auto now = Clock::now();
+      *step_seconds++ = std::chrono::duration<double>(now - std::exchange(step_start, now)).count();
+    }
     if (failure) break;
   }
   return failure;

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import time
 
 from tercel.backends.cpu_ref import CpuRef, evaluate
 from tercel.backends.limits import check_inputs, check_memory, check_node
@@ -46,12 +47,14 @@ def _compile(graph: Graph, options: Options) -> Plan:
     placement = place(options.number_of_threads or 1, options.affinity, allowed_cores())
     options = dataclasses.replace(options, number_of_threads=placement.threads)
     backends = {name: BACKENDS[name](options) for name in dict.fromkeys(node.backend for node in graph.nodes)}
+    begin = time.perf_counter()
     editor = Editor(graph)
     infer_shapes_and_fold_constants(editor, _should_fold, evaluate)
-    for editor.backend, backend in backends.items():
-        for run_pass in backend.passes():
-            run_pass(editor)
+    passes = [(name, run_pass) for name, backend in backends.items() for run_pass in backend.passes()]
+    for editor.backend, run_pass in passes:
+        run_pass(editor)
     editor.finish()
+    rewritten = time.perf_counter()
 
     plan = PlanBuilder(graph)
     for node in graph.nodes:
@@ -60,7 +63,15 @@ def _compile(graph: Graph, options: Options) -> Plan:
             backends[node.backend].lower(node, plan)
         else:
             plan.skip(node, "its output is empty")
+    lowered = time.perf_counter()
     result = plan.finish(editor.removed, placement)
+    packing = result.creation["packing"]
+    result.creation = {
+        "passes": (1 + len(passes), rewritten - begin),
+        "lowering": (len(graph.nodes), max(lowered - rewritten - packing[1], 0)),
+        "packing": packing,
+        "planning": (1, time.perf_counter() - lowered),
+    }
     outside = [tensor for tensor in (*graph.inputs, *graph.outputs) if editor.users(tensor) or editor.is_output(tensor)]
     check_memory(result.arena_bytes + sum(tensor.size_bytes for tensor in outside), "the model")
     if not (options.enable_internal_profiling or options.serialize_to_dot):

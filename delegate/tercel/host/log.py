@@ -14,6 +14,7 @@ from tercel.host.claim import Claim
 from tercel.host.model import gather
 from tercel.host.report import NodeReport, TensorReport
 from tercel.options import SEVERITIES, Options
+from tercel.text import printable
 
 _LEVELS = dict(
     zip(SEVERITIES, (5, logging.DEBUG, logging.INFO, logging.WARNING, logging.ERROR, logging.CRITICAL), strict=True)
@@ -21,11 +22,6 @@ _LEVELS = dict(
 _MAX_KINDS = 6  # of operator, in the one-line warning
 _logger = logging.getLogger("tercel")
 _warned_about: set[str] = set()
-
-
-def printable(text: str) -> str:
-    """Names come from the model, and must neither start a line nor drive the terminal."""
-    return text if text.isprintable() else "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
 def explain(error: BaseException) -> str:

@@ -6,8 +6,12 @@ import ctypes
 import sys
 import weakref
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import FrameType
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tercel.profiling.recording import Recording
 
 
 @dataclass
@@ -20,6 +24,8 @@ class Model:
     # Where each node is a partition, the plugin takes every tensor that is read for an output. These are the real ones.
     main_outputs: list[int] | None = None
     has_left_cpu_acc: bool = False  # a partition failed to compile, and the user has been told
+    name: str = "the model"  # its path, if the script gave one
+    recordings: list[Recording] = field(default_factory=list)  # of its subgraphs, when they are profiled
 
 
 _models: weakref.WeakKeyDictionary[object, Model] = weakref.WeakKeyDictionary()
@@ -40,6 +46,7 @@ def calling_model(context: int, forget_address: int) -> Model:
     variables = frame.f_locals if frame else {}
     interpreter = variables["self"]._interpreter if frame else None
     new = Model(None, context, bool(variables.get("experimental_preserve_all_tensors")))
+    new.name = str(variables.get("model_path") or new.name)
     if interpreter and variables.get("experimental_disable_delegate_node_fusion"):
         new.main_outputs = [int(index) for index in interpreter.OutputIndices()]
     try:

@@ -28,6 +28,7 @@ class Compiled(NamedTuple):
     plan: Plan | None
     values: Sequence[bytes] = ()  # for each output; empty unless it is shape arithmetic that is needed before invoke
     refusal: str = ""  # why there is no plan
+    timers_address: int = 0  # if its steps are timed
 
 
 def _indices(tensors: Iterable[Tensor]) -> list[int]:
@@ -59,6 +60,7 @@ class Partition:
         self._weights: dict[int, object] = {}  # the most recently used come last
         self._most_weights = 0
         self._report = PartitionReport(tuple(nodes))
+        self._number = len(claim.report.partitions)
         claim.report.partitions.append(self._report)
 
     def _build_graph(self, key: Sequence[Shape], backend: str) -> Graph:
@@ -93,7 +95,9 @@ class Partition:
         plan = compile_graph(graph, dataclasses.replace(self._claim.options, number_of_threads=threads))
         self._hold_weights(plan)
         self._report.plan = plan
-        return Compiled(plan, [tensor.value.tobytes() if tensor.follows_from_shapes else b"" for tensor in outputs])
+        values = [tensor.value.tobytes() if tensor.follows_from_shapes else b"" for tensor in outputs]
+        recording = self._claim.report.recording
+        return Compiled(plan, values, "", recording.time_plan(self._number, tuple(key), plan) if recording else 0)
 
     def _hold_weights(self, plan: Plan) -> None:
         """The plugin drops old plans, but a later shape may need their packed weights again."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 import struct
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,13 +14,14 @@ from tercel.backends.registry import BACKENDS
 from tercel.errors import TooLargeError
 from tercel.host.claim import Claim
 from tercel.host.description import Record, decode, read_subgraph
-from tercel.host.log import announce, explain, fall_back, printable
+from tercel.host.log import announce, explain, fall_back
 from tercel.host.model import calling_model
 from tercel.host.partition import Partition
 from tercel.host.report import publish
 from tercel.options import Options, parse_options
+from tercel.text import printable
 
-INTERFACE_VERSION = 2  # as in native/plugin/python.cc
+INTERFACE_VERSION = 3  # as in native/plugin/python.cc
 _DONE, _FAILED, _INTERRUPTED = range(3)
 
 _handles = itertools.count(1)
@@ -48,6 +50,7 @@ def _create(request: Record) -> list[int]:
 def _claim(request: Record) -> list[int]:
     options = _objects[request["options"]]
     model = calling_model(request["context"], request["forget"])
+    begin = time.perf_counter()
     try:
         is_main = request["context"] == model.main_context
         if is_main and model.main_outputs is not None:
@@ -56,12 +59,25 @@ def _claim(request: Record) -> list[int]:
     except Exception as error:
         # Nothing is claimed yet, so the script can still run as it would without the delegate.
         fall_back(options, f"the model could not be examined ({explain(error)})")
-        numbers = [_hold(model), *_counted([], [], [])]
+        numbers = [_hold(model), *_counted([], [], []), False]
     else:
+        if options.enable_internal_profiling:
+            seconds = time.perf_counter() - begin
+            from tercel.host.profiler import start_recording  # only here, since loading the delegate should be quick
+
+            start_recording(claim, seconds)
         publish(claim.report)
         announce(claim)
-        numbers = [_hold(claim), *_counted(claim.nodes, *claim.kept_by_tflite())]
+        numbers = [_hold(claim), *_counted(claim.nodes, *claim.kept_by_tflite()), bool(claim.report.recording)]
     return [*numbers, id(model.owner) if model.owner else 0]
+
+
+def _time_nodes(request: Record) -> list[int]:
+    from tercel.host.profiler import describe_fallback
+
+    claim = _objects[request["handle"]]
+    work = describe_fallback(claim, request["nodes"], decode(request["delegate"]))
+    return [claim.report.recording.time_fallback(work)]
 
 
 def _unreadable(request: Record) -> list[int]:
@@ -82,13 +98,14 @@ def _message(text: str) -> bytes:
 
 
 def _compile(request: Record) -> list[int]:
-    plan, values, refusal = _objects[request["handle"]].compile(list(map(tuple, request["key"])), request["threads"])
+    key = list(map(tuple, request["key"]))
+    plan, values, refusal, timers_address = _objects[request["handle"]].compile(key, request["threads"])
     if plan is None:
         return [_hold(None), *_counted(_message(refusal))]
     outputs = _counted(*itertools.chain.from_iterable(zip(plan.output_shapes, values, strict=True)))
     if max(outputs) >= 2**31:
         raise TooLargeError(f"an output is too large for TFLite: the shapes are {plan.output_shapes}")
-    return [_hold(plan), *_counted(b""), plan.words.ctypes.data, plan.words.size, *outputs]
+    return [_hold(plan), *_counted(b""), plan.words.ctypes.data, plan.words.size, timers_address, *outputs]
 
 
 def _callback(request: Record) -> list[int]:
@@ -104,6 +121,7 @@ def _release(request: Record) -> list[int]:
 _HANDLERS: dict[str, Callable[[Record], list[int]]] = {
     "create": _create,
     "claim": _claim,
+    "time_nodes": _time_nodes,
     "unreadable": _unreadable,
     "partition": _partition,
     "compile": _compile,

@@ -6,9 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from tercel.graph.ir import Shape
 from tercel.plan.plan import Plan
+
+if TYPE_CHECKING:
+    from tercel.profiling.recording import Recording
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,7 @@ class PartitionReport:
 class SubgraphReport:
     nodes: list[NodeReport]  # in the order of execution; nodes of other delegates are left out
     partitions: list[PartitionReport] = field(default_factory=list)
+    recording: Recording | None = None  # with the option enable-internal-profiling
 
 
 _observers: ContextVar[tuple[list[SubgraphReport], ...]] = ContextVar("observers", default=())
@@ -58,6 +63,10 @@ def observe() -> Iterator[list[SubgraphReport]]:
         yield reports
     finally:
         _observers.reset(token)
+
+
+def is_observed() -> bool:
+    return bool(_observers.get())
 
 
 def publish(report: SubgraphReport) -> None:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tercel.graph.constant import Array, Constant, array_at
+from tercel.graph.cost import multiply_adds_of
 from tercel.graph.ir import Graph, Node, Tensor
 from tercel.plan.memory import ARENA_SLOT, FIRST_INPUT_SLOT, NULL, TABLE_SLOT, Buffer, Ref, place_in_arena
 from tercel.plan.placement import Placement
@@ -112,12 +113,19 @@ class PlanBuilder:
         self._removed.update(dict.fromkeys(node.sources, why))
 
     def add_step(
-        self, node: Node, kernel: KernelId, tasks: int, args: Sequence[Word], scratch_bytes: int = 0, remark: str = ""
+        self,
+        node: Node,
+        kernel: KernelId,
+        tasks: int,
+        args: Sequence[Word],
+        scratch_bytes: int = 0,
+        remark: str = "",
+        multiply_adds: int = 0,
     ) -> None:
         self._keep_alive(args)
         self._step_words += (kernel.isa, kernel.number, tasks, len(args), *args)
         self._scratch_bytes = max(self._scratch_bytes, scratch_bytes)
-        self._records.append(StepRecord(node.backend, kernel.name, remark, tuple(sorted(node.sources))))
+        self._records.append(StepRecord(node.backend, kernel.name, remark, tuple(sorted(node.sources)), multiply_adds))
         self._step_nodes.append(node)
 
     def add_callback(self, node: Node, function: Callable[[list[Array | None]], list[Array]]) -> None:
@@ -131,7 +139,7 @@ class PlanBuilder:
                 _contents(slots, ref, tensor, writable=True)[...] = result
 
         self._keep_alive([ref for ref, _ in inputs + outputs])
-        self.add_step(node, _CALLBACK, 1, [len(self._callbacks)])
+        self.add_step(node, _CALLBACK, 1, [len(self._callbacks)], multiply_adds=multiply_adds_of(node))
         self._callbacks.append(callback)
 
     def finish(self, removed: dict[int, str], placement: Placement) -> Plan:
@@ -153,6 +161,8 @@ class PlanBuilder:
             own_constants=[self._weights[key][0] for key in self._own_keys],
             callbacks=self._callbacks,
             arena_bytes=arena_bytes,
+            threads=placement.threads,
+            creation={"packing": (self._store.packed_count, self._store.packing_seconds)},
             graph=graph,
             step_nodes=self._step_nodes,
         )

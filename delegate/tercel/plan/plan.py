@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from tercel.graph.constant import Array
 from tercel.graph.ir import Graph, Node, Shape
+from tercel.plan.weights import PackedWeights
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class StepRecord:
     kernel: str
     remark: str  # such as "3x3 s2 bias relu"
     sources: tuple[int, ...]  # the TFLite nodes whose work it does
+    multiply_adds: int = 0  # as the operator defines them, whatever the algorithm saves
 
 
 @dataclass(eq=False)
@@ -27,10 +29,12 @@ class Plan:
     output_shapes: list[Shape]
     steps: list[StepRecord]
     removed: dict[int, str]  # for each TFLite node that needs no step, why: "folded into a constant"
-    weights: list[object]  # holding these keeps the packed weights cached
+    weights: list[PackedWeights]  # holding these keeps the packed weights cached
     own_constants: list[object]  # those not worth keeping for another plan
     callbacks: list[Callable[[int], None]]  # a callback step calls one with the address of the slot table
     arena_bytes: int
+    threads: int  # the most that it may use
+    creation: dict[str, tuple[int, float]] = field(default_factory=dict)  # by phase: calls and seconds
     # For profiles and drawings only, and else dropped: the graph after the passes, and each step's node in it.
     graph: Graph | None = None
     step_nodes: list[Node] = field(default_factory=list)  # a copy to an output has a node of its own

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import mmap
+import time
 import weakref
 from dataclasses import dataclass
 
@@ -48,16 +49,21 @@ class WeightStore:
     def __init__(self) -> None:
         self._free: Array = np.empty(0, np.uint8)
         self._stored_bytes = 0
+        self.packed_count = 0
+        self.packing_seconds = 0.0
 
     def pack(self, constant: Constant) -> PackedWeights:
         """The constant's bytes in C order, computed only if no live plan has them."""
         packed = _cache.get(constant.key)
         if packed is None:
+            begin = time.perf_counter()
             value = constant.read()
             # A slab is freed whole, so what is short-lived stays out of it.
             memory = _on_heap(value.nbytes) if constant.per_shape else self._allocate(value.nbytes)
             memory.view(value.dtype).reshape(value.shape)[...] = value
             packed = _cache[constant.key] = PackedWeights(memory, memory.ctypes.data)
+            self.packed_count += 1
+            self.packing_seconds += time.perf_counter() - begin
         return packed
 
     def _allocate(self, size_bytes: int) -> Array:

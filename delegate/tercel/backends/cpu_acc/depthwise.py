@@ -16,6 +16,7 @@ from tercel.backends.cpu_acc.strided import Stride, add_copy
 from tercel.backends.cpu_acc.sweep import Sweep
 from tercel.backends.cpu_acc.workload import Workload, divide_up
 from tercel.graph.constant import Array, Constant
+from tercel.graph.cost import multiply_adds_of
 from tercel.graph.ir import Node, Tensor
 from tercel.plan.builder import Word
 from tercel.plan.memory import Ref
@@ -105,4 +106,4 @@ def add_depthwise(work: Workload, sweep: Sweep) -> None:
         kernel = f"depthwise_single_{node.input().dtype}"
     elif kernel not in work.isa.kernels or x.dilation > 1 or x.before >= x.size:
         kernel = f"depthwise_{node.input().dtype}"
-    work.step(kernel, sweep.batch * divide_up(y.output, band_rows), args, remark)
+    work.step(kernel, sweep.batch * divide_up(y.output, band_rows), args, remark, multiply_adds=multiply_adds_of(node))

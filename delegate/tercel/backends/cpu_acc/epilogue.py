@@ -21,7 +21,8 @@ def describe(node: Node) -> str:
     names = (
         _CLAMP_NAMES.get(stage.numbers, "clamp") if stage.kind == "clamp" else stage.kind for stage in node.epilogue
     )
-    return " ".join(names)
+    has_bias = node.op != "MAP" and node.optional(2) is not None
+    return " ".join(["bias", *names] if has_bias else names)
 
 
 def stage_words(work: Workload, stage: Stage, strides: tuple[int, int] | None = None) -> list[Word]:

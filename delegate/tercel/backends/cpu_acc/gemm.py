@@ -15,6 +15,7 @@ from tercel.backends.cpu_acc.panels import Panels
 from tercel.backends.cpu_acc.sweep import Sweep
 from tercel.backends.cpu_acc.workload import Workload, divide_up, even_size
 from tercel.graph.constant import Constant
+from tercel.graph.cost import multiply_adds_of
 from tercel.plan.builder import Word
 from tercel.plan.memory import ALIGNMENT, Ref, round_up
 
@@ -182,4 +183,11 @@ def add_product(work: Workload, product: Product, remark: str) -> None:
         "staged_offset": staged_offset,
     }
     tasks = len(matrices) * divide_up(y.output, band_rows) * column_tasks
-    work.step(multiplier.kernel, tasks, args, f"{remark} {describe(node)}".strip(), staged_offset + staged_bytes)
+    work.step(
+        multiplier.kernel,
+        tasks,
+        args,
+        f"{remark} {describe(node)}".strip(),
+        staged_offset + staged_bytes,
+        multiply_adds_of(node),
+    )

@@ -104,7 +104,13 @@ def _add_inputs_product(work: Workload, arithmetic: Arithmetic, matrix: Matrix) 
         "task_columns": task_panels * panels.columns,
         "column_tasks": column_tasks,
     }
-    work.step(kernel, bands * column_tasks, args, scratch_bytes=task_rows * staged_bytes)
+    work.step(
+        kernel,
+        bands * column_tasks,
+        args,
+        scratch_bytes=task_rows * staged_bytes,
+        multiply_adds=source.size * panels.filters,
+    )
     return gates
 
 
@@ -141,7 +147,8 @@ def _lower_lstm(work: Workload) -> None:
     for name, matrix in zip(("recurrent", "projection"), packed, strict=False):
         args[name] = work.table("lstm_matrix", [matrix.members])
     scratch_bytes = task_batches * max(matrix.staged_bytes for matrix in packed)
-    work.step(kernel, divide_up(batches, task_batches), args, scratch_bytes=scratch_bytes)
+    weights = cell.cells * cell.outputs * (len(cell.gates) + len(packed) - 1)
+    work.step(kernel, divide_up(batches, task_batches), args, "", scratch_bytes, steps * batches * weights)
 
 
 LOWERINGS = dict.fromkeys(LSTM_OPS, _lower_lstm)

@@ -28,6 +28,10 @@ class Axis(NamedTuple):
         return (self.output - 1) * self.stride + self.span
 
     @property
+    def after(self) -> int:
+        return max(self.reach - self.before - self.length, 0)
+
+    @property
     def is_padded(self) -> bool:
         return self.before > 0 or self.reach > self.length
 
@@ -68,6 +72,8 @@ class Sweep(NamedTuple):
     def describe(self) -> str:
         y, x = self.y, self.x
         text = f"{y.size}x{x.size} s{y.stride}" + (f"x{x.stride}" if x.stride != y.stride else "")
+        if padding := max(y.before, x.before, y.after, x.after):
+            text += f" p{padding}"
         return text + (f" d{y.dilation}x{x.dilation}" if y.dilation * x.dilation > 1 else "")
 
     def image_args(self) -> dict[str, Word]:

@@ -22,6 +22,7 @@ from tercel.backends.cpu_acc.panels import Panels
 from tercel.backends.cpu_acc.sweep import Sweep
 from tercel.backends.cpu_acc.workload import Workload, divide_up, even_size
 from tercel.graph.constant import Array, Constant
+from tercel.graph.cost import multiply_adds_of
 from tercel.graph.ir import Node, Tensor
 from tercel.plan.builder import Word
 from tercel.plan.memory import ALIGNMENT, round_up
@@ -225,4 +226,6 @@ def add_winograd(work: Workload, sweep: Sweep, tiling: Tiling, panels: Panels) -
     }
     kernel = f"winograd_{tiling.height}x{tiling.width}_{source.dtype}"
     remark = f"{sweep.describe()} {describe(node)}".strip()
-    work.step(kernel, tile_tasks * column_tasks, args, remark, sums_offset + positions * sums_stride)
+    work.step(
+        kernel, tile_tasks * column_tasks, args, remark, sums_offset + positions * sums_stride, multiply_adds_of(node)
+    )

@@ -43,6 +43,14 @@ class Workload:
         struct = self.isa.kernels[layout]
         return self.plan.table([word for row in rows for word in struct.words(row)])
 
-    def step(self, kernel: str, tasks: int, args: dict[str, Word], remark: str = "", scratch_bytes: int = 0) -> None:
+    def step(
+        self,
+        kernel: str,
+        tasks: int,
+        args: dict[str, Word],
+        remark: str = "",
+        scratch_bytes: int = 0,
+        multiply_adds: int = 0,
+    ) -> None:
         entry = self.isa.kernels[kernel]
-        self.plan.add_step(self.node, entry.id, tasks, entry.words(args), scratch_bytes, remark)
+        self.plan.add_step(self.node, entry.id, tasks, entry.words(args), scratch_bytes, remark, multiply_adds)
