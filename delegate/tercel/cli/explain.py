@@ -1,12 +1,14 @@
 """`tercel explain`."""
 
 import argparse
-import itertools
 import os
+from collections import defaultdict
 
-from tercel.cli.output import counted, plain, print_json, say, show, table
+from tercel.cli.output import plain, print_json, say, show, table
 from tercel.cli.process import note_activity
+from tercel.text import counted, ranges
 from tercel.tools.explain import OperatorExplanation, SubgraphExplanation, explain
+from tercel.tools.fallbacks import Fallback
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -26,6 +28,8 @@ def run(arguments: argparse.Namespace) -> int:
         if len(result.subgraphs) > 1:
             say(f"Subgraph {number}", "bold")
         _show_subgraph(subgraph)
+    if result.fallbacks:
+        _show_fallbacks(result.fallbacks)
     partitions = counted(sum(len(subgraph.partitions) for subgraph in result.subgraphs), "partition")
     say(f"{result.model}: {result.claimed} of {counted(result.operators, 'operator')} claimed, in {partitions}", "bold")
     return 0
@@ -47,20 +51,29 @@ def _show_subgraph(subgraph: SubgraphExplanation) -> None:
             sizes = (
                 ("-", "-") if partition.arena_bytes is None else (partition.steps, -(-partition.arena_bytes // 1024))
             )
-            partitions.add_row(*map(plain, (number, _ranges(partition.operators), *sizes)))
+            partitions.add_row(*map(plain, (number, ranges(partition.operators), *sizes)))
         show(partitions)
         say()
+
+
+def _show_fallbacks(fallbacks: list[Fallback]) -> None:
+    costs = table(">ms", ">share", "left to TFLite", "to get it claimed")
+    costs.columns[2].max_width = 28
+    for fallback in fallbacks:
+        alike = defaultdict(list)
+        for operator in fallback.operators:
+            alike[operator.op, operator.remedy].append(operator.index)
+        cost = (f"{fallback.ms_per_run:.4f}", f"{fallback.share:.1%}") if fallback.kernel else ("not run", "")
+        place = f" in subgraph {fallback.subgraph}" if fallback.subgraph else ""
+        for (op, remedy), indices in alike.items():
+            costs.add_row(*map(plain, (*cost, f"{op} {ranges(indices)}{place}", remedy)))
+            cost = ("", "with")  # XNNPACK runs them as one node
+    show(costs)
+    say()
 
 
 def _how(operator: OperatorExplanation) -> str:
     if not operator.steps:
         return operator.reason
     kernels = dict.fromkeys(f"{step.kernel} {step.remark}".strip() for step in operator.steps)
-    return "; ".join([*kernels, *([f"fused with {_ranges(operator.fused_with)}"] if operator.fused_with else [])])
-
-
-def _ranges(indices: list[int]) -> str:
-    """Such as "0-4, 7"."""
-    groups = itertools.groupby(enumerate(sorted(indices)), lambda pair: pair[1] - pair[0])
-    runs = ([index for _, index in group] for _, group in groups)
-    return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+    return "; ".join([*kernels, *([f"fused with {ranges(operator.fused_with)}"] if operator.fused_with else [])])

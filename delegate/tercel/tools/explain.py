@@ -8,8 +8,11 @@ from tercel.formats.model import Model, read_model
 from tercel.graph.ir import Shape
 from tercel.host.report import NodeReport, PartitionReport, SubgraphReport
 from tercel.plan.plan import StepRecord
+from tercel.tools.fallbacks import Fallback, rank_fallbacks
 from tercel.tools.feeds import Shapes, choose_feeds
-from tercel.tools.session import Session, make_delegate
+from tercel.tools.profile import measure, profiled_session
+
+_TIMING_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,7 @@ class Explanation:
     operators: int
     claimed: int
     subgraphs: list[SubgraphExplanation]
+    fallbacks: list[Fallback]  # the costliest first
 
 
 def explain(
@@ -54,13 +58,16 @@ def explain(
     signature: str | None = None,
     options: Mapping[str, object] | None = None,
 ) -> Explanation:
-    """Runs the model once, since a partition behind a dynamic tensor is compiled only then."""
+    """Runs the model, since a partition behind a dynamic tensor is compiled only then, and to time the fallbacks."""
     model = read_model(model)
-    feed = choose_feeds(model, input_file, shapes, signature)[0]
-    session = Session(model, delegate=make_delegate(options), signature=signature)
-    session.invoke(feed)
+    feeds = choose_feeds(model, input_file, shapes, signature)
+    session = profiled_session(model, 1, signature, options)
+    session.invoke(feeds[0])
+    fallbacks = []
+    if any(not node.backend for report in session.reports for node in report.nodes):
+        fallbacks = rank_fallbacks(session.reports, measure(model.name, session, feeds, None, 0, _TIMING_SECONDS))
     claimed, operators = count_claimed(session.reports)
-    return Explanation(model.name, operators, claimed, [_subgraph(report) for report in session.reports])
+    return Explanation(model.name, operators, claimed, [_subgraph(report) for report in session.reports], fallbacks)
 
 
 def count_claimed(reports: Sequence[SubgraphReport]) -> tuple[int, int]:

@@ -48,6 +48,8 @@ def remedy(node: NodeReport) -> str:
     """What the user can do to get a declined operator claimed."""
     if known := next((text for part, text in _REMEDIES.items() if part in node.reason), None):
         return known
+    if node.op in ("CALL_ONCE", "IF", "WHILE"):
+        return "unroll it when converting; the operators in its subgraphs are claimed as it is"
     if "needs " in node.reason:
         return f"convert the model so that it has {node.reason.split('needs ', 1)[1]}"
     if "the types (" in node.reason:

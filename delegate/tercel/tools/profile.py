@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from tercel.errors import TercelError
 from tercel.formats.files import FilePath
 from tercel.formats.model import Model, read_model
+from tercel.graph.constant import Array
 from tercel.host.report import SubgraphReport
 from tercel.profiling.assemble import BETWEEN, Observed, assemble
 from tercel.profiling.records import Profile
@@ -61,7 +62,8 @@ def measure(
     for recording in recordings:
         recording.reset()
 
-    log, events = EventLog(), []
+    log = EventLog()
+    events: list[Array] = []
     invoke_seconds: list[float] = []
     between_seconds = []
     end = time.perf_counter() + seconds
