@@ -5,15 +5,17 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from tercel import armnn
 from tercel.errors import TercelError
 from tercel.plan.placement import allowed_cores
 
 MAX_THREADS = 256
 _MAX_CORES = 1024
 SEVERITIES = ("trace", "debug", "info", "warning", "error", "fatal")
+_DEFAULT_DOT_FILE = "tercel.dot"
 _TRUE = ("true", "1", "on", "yes")
 _FALSE = ("false", "0", "off", "no")
 
@@ -32,6 +34,7 @@ class Options:
     affinity: str | tuple[int, ...] = "auto"  # or "off", or the numbers of some cores
     enable_internal_profiling: bool = False
     serialize_to_dot: str = ""  # a path
+    notes: tuple[str, ...] = field(default=(), compare=False)  # for the user: what was given, and has no effect
 
 
 # A reader turns text into a value, or raises ValueError with words that complete "expected ...".
@@ -58,7 +61,42 @@ def _tensors(text: str) -> tuple[str, ...]:
     return tuple(filter(None, _list_of(str)(text)))
 
 
+def _backend_names(known: Iterable[str]) -> Reader:
+    """Arm NN takes any names, and needs one of them to exist."""
+    own = list(known)
+    spellings = {name.lower(): name for name in (*armnn.BACKENDS, *own)}
+
+    def read(text: str) -> tuple[str, ...]:
+        names = _list_of(lambda name: spellings.get(name.lower(), name))(text)
+        if not any(name.lower() in spellings for name in names):
+            raise ValueError(f"one of {', '.join(own)}")
+        return tuple(filter(None, names))
+
+    return read
+
+
+def _without_missing(
+    names: tuple[str, ...], known: list[str], may_fall_back: bool
+) -> tuple[tuple[str, ...], list[str]]:
+    """The backends to use, and a note if any is missing."""
+    missing = [name for name in names if name not in known]
+    if not missing:
+        return names, []
+    # Such a list is written for Arm NN, where CpuRef at the end catches what is left. TFLite does that much faster.
+    usable = tuple(name for name in names if name in known and (name != "CpuRef" or name == names[0]))
+    usable = usable or Options.backends
+    if "CpuRef" in names and "CpuRef" not in usable and not may_fall_back:
+        usable += ("CpuRef",)
+    return usable, [f"there is no backend {' or '.join(missing)}, so {','.join(usable)} is used"]
+
+
+def _dot_file(text: str) -> str:
+    return _DEFAULT_DOT_FILE if text.lower() in _TRUE else "" if text.lower() in _FALSE else text
+
+
 def _boolean(text: str) -> bool:
+    if number := re.fullmatch(r"\+?0*([01])(\.0*)?", text):  # Arm NN reads a number first, so 1.0 is true
+        return number[1] == "1"
     if text.lower() not in _TRUE + _FALSE:
         raise ValueError("true or false")
     return text.lower() in _TRUE
@@ -89,7 +127,7 @@ def _affinity(text: str) -> str | tuple[int, ...]:
 def _readers(backends: Iterable[str], isas: Iterable[str]) -> dict[str, Reader]:
     switch = dict.fromkeys(_TRUE, "auto") | dict.fromkeys(_FALSE, "off")
     return {
-        "backends": _list_of(_one_of(backends)),
+        "backends": _backend_names(backends),
         "number-of-threads": _thread_count,
         "logging-severity": _one_of(SEVERITIES),
         "disable-tflite-runtime-fallback": _boolean,
@@ -100,8 +138,12 @@ def _readers(backends: Iterable[str], isas: Iterable[str]) -> dict[str, Reader]:
         "claim-all": _boolean,
         "affinity": _affinity,
         "enable-internal-profiling": _boolean,
-        "serialize-to-dot": str,
+        "serialize-to-dot": _dot_file,
     }
+
+
+def variable_of(option: str) -> str:
+    return f"TERCEL_{option.strip().upper().replace('-', '_')}"
 
 
 def parse_options(
@@ -112,22 +154,29 @@ def parse_options(
     environment: Mapping[str, str] = os.environ,
 ) -> Options:
     """Reads `given`, and TERCEL_* variables for what it leaves out. `backends` and `isas` are the valid names."""
+    backends = list(backends)
     readers = _readers(backends, isas)
     settings: dict[str, tuple[str, str]] = {}  # for each option: where its text comes from, and the text
-    for name in readers:
-        variable = f"TERCEL_{name.upper().replace('-', '_')}"
+    for name in (*readers, *armnn.NO_EFFECT):
+        variable = variable_of(name)
         if environment.get(variable, "").strip():
             settings[name] = (f"the environment variable {variable}", environment[variable])
     for key, value in given.items():
         name = key.strip().lower().replace("_", "-")
-        if name not in readers:
-            raise TercelError(f"unknown option {key!r}: expected one of {', '.join(readers)}")
+        if name not in readers and name not in armnn.NO_EFFECT:
+            raise TercelError(f"unknown option {key!r}: expected one of {', '.join(readers)}, or one of Arm NN's")
         settings[name] = (f"the option {name}", str(value))
 
-    values = {}
+    values: dict[str, Any] = {"backends": Options.backends}
+    notes = []
     for name, (origin, text) in settings.items():
+        if name not in readers:
+            notes.append(f"Arm NN's option {name} has no effect: {armnn.NO_EFFECT[name]}")
+            continue
         try:
             values[name.replace("-", "_")] = readers[name](text.strip())
         except ValueError as expected:
             raise TercelError(f"bad value {text!r} for {origin}: expected {expected}") from None
-    return Options(**values)
+    may_fall_back = not values.get("disable_tflite_runtime_fallback")
+    values["backends"], skipped = _without_missing(values["backends"], backends, may_fall_back)
+    return Options(**values, notes=(*skipped, *notes))

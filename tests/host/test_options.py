@@ -57,7 +57,7 @@ def test_a_bad_environment_variable_is_named():
     ("options", "message"),
     [
         ({"threads": 2}, "unknown option 'threads': expected one of backends, number-of-threads"),
-        ({"backends": "GpuAcc"}, "'GpuAcc' for the option backends: expected one of CpuAcc, CpuRef"),
+        ({"backends": "CpuAc"}, "'CpuAc' for the option backends: expected one of CpuAcc, CpuRef"),
         ({"backends": ""}, "expected one of CpuAcc, CpuRef"),
         ({"number-of-threads": -2}, "a whole number from 1 to 256"),
         ({"number-of-threads": 1.5}, "a whole number from 1 to 256"),

@@ -40,6 +40,18 @@ def log(options: Options, level: int, message: str) -> None:
         print(text, file=sys.stderr)
 
 
+def _warn_once(options: Options, message: str) -> None:
+    """Once in a process, however many delegates and interpreters it makes."""
+    if message not in _warned_about and _LEVELS[options.logging_severity] <= logging.WARNING:
+        _warned_about.add(message)
+        log(options, logging.WARNING, message)
+
+
+def pass_on_notes(options: Options) -> None:
+    for note in options.notes:
+        _warn_once(options, note)
+
+
 def fall_back(options: Options, reason: str) -> None:
     """Reports that a whole subgraph is left to TFLite."""
     if options.disable_tflite_runtime_fallback:
@@ -96,12 +108,20 @@ def _warn_of_unknown_tensors(options: Options, subgraphs: list[_Summary]) -> Non
             log(options, logging.WARNING, f"keep-tensors: no operator uses a tensor with the {kind} {item!r}; {hint}")
 
 
+def _warn_of_reference_backend(options: Options, subgraphs: list[_Summary]) -> None:
+    """Lists written for Arm NN end in CpuRef out of habit."""
+    slow = [node for each in subgraphs for node in each.nodes if node.backend == "CpuRef" and not node.is_static]
+    if slow and options.backends[0] != "CpuRef" and not options.disable_tflite_runtime_fallback:
+        _warn_once(options, f"CpuRef runs {_kinds(slow)} slowly; leave it out of the option backends, and TFLite does")
+
+
 def _sum_up(summaries: list[_Summary]) -> None:
     # A second delegate sees only what the first has left.
     options = summaries[0].options
     subgraphs = [summary for summary in summaries if summary.options == options]
     _warn_of_unknown_tensors(options, subgraphs)
     _warn_of_declined(options, subgraphs)
+    _warn_of_reference_backend(options, subgraphs)
 
 
 def announce(claim: Claim) -> None:

@@ -14,7 +14,7 @@ from tercel.backends.registry import BACKENDS
 from tercel.errors import TooLargeError
 from tercel.host.claim import Claim
 from tercel.host.description import Record, decode, read_subgraph
-from tercel.host.log import announce, explain, fall_back
+from tercel.host.log import announce, explain, fall_back, pass_on_notes
 from tercel.host.model import calling_model
 from tercel.host.partition import Partition
 from tercel.host.report import publish
@@ -42,6 +42,7 @@ def _counted(*lists: Sequence[int]) -> list[int]:
 def _create(request: Record) -> list[int]:
     given = {decode(key): decode(value) for key, value in request["settings"]}
     options = parse_options(given, backends=BACKENDS, isas=instruction_sets())
+    pass_on_notes(options)
     if options not in _option_handles:
         _option_handles[options] = _hold(options)
     return [_option_handles[options], options.number_of_threads or 0]

@@ -1,0 +1,33 @@
+"""What Arm NN's delegate takes and tercel lacks. It is accepted, so that a script changes only the library's path."""
+
+BACKENDS = ("GpuAcc", "GpuFsa", "EthosNAcc", "EthosNPU", "TosaRef", "VsiNpu")
+
+_NO_GPU = "there is no GPU backend"
+_NO_CACHE = "networks are compiled at each load"
+_NO_STREAM = "there is no external profiler; `tercel profile --trace` writes a timeline"
+
+# Each option that has no effect, and why. Any value goes. docs/armnn.md has the same table.
+NO_EFFECT = {
+    "enable-fast-math": "Winograd is used wherever it is faster, unless the option winograd is off",
+    "reduce-fp32-to-bf16": "there are no bfloat16 kernels",
+    "infer-output-shape": "shapes are always inferred",
+    "allow-expanded-dims": "shapes follow TFLite's rules",
+    "memory-import": "TFLite's tensors are always used in place",
+    "debug-data": "`tercel precision` shows each tensor",
+    "internal-profiling-detail": "the profile has one level of detail",
+    "dynamic-backends-path": "only the built-in backends are loaded",
+    "save-cached-network": _NO_CACHE,
+    "cached-network-filepath": _NO_CACHE,
+    "gpu-tuning-level": _NO_GPU,
+    "gpu-tuning-file": _NO_GPU,
+    "gpu-mlgo-tuning-file": _NO_GPU,
+    "gpu-enable-profiling": _NO_GPU,
+    "gpu-kernel-profiling-enabled": _NO_GPU,
+    "enable-external-profiling": _NO_STREAM,
+    "timeline-profiling": _NO_STREAM,
+    "outgoing-capture-file": _NO_STREAM,
+    "incoming-capture-file": _NO_STREAM,
+    "file-only-external-profiling": _NO_STREAM,
+    "counter-capture-period": _NO_STREAM,
+    "profiling-file-format": _NO_STREAM,
+}
