@@ -4,6 +4,7 @@ import argparse
 import importlib
 import math
 import re
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -30,6 +31,10 @@ def _whole_number(low: int, high: int) -> Callable[[str], int]:
 
 
 _thread_count = _whole_number(1, _MAX_THREADS)
+
+
+def _thread_counts(text: str) -> list[int]:
+    return sorted(set(map(_thread_count, text.split(","))))
 
 
 def _seconds(text: str) -> float:
@@ -109,7 +114,13 @@ def _compare(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(finish=finish)
     parser.add_argument("models", nargs="*", metavar="MODEL", help="default: a ResNet-18 and a MobileNetV2, built here")
     _add_model_flags(parser)
-    parser.add_argument("--threads", type=_thread_count, default=1, metavar="N", help="for both sides (default: 1)")
+    parser.add_argument(
+        "--threads",
+        type=_thread_counts,
+        default=[1],
+        metavar="N[,N...]",
+        help="for both sides (default: 1); several counts give a curve",
+    )
     parser.add_argument("--seconds", type=_seconds, default=2.0, metavar="S", help="to time each model (default: 2)")
 
 
@@ -152,12 +163,32 @@ def _precision(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dump", metavar="DIR", help="write each tensor as .npy into a new folder in DIR")
 
 
+def _run(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [--option KEY=VALUE] (SCRIPT | -m MODULE) [ARGS...]"
+    _add_options(parser)
+    parser.add_argument("-m", dest="module", action="store_true", help="run a module, as `python -m` does")
+    parser.add_argument("script", metavar="SCRIPT", help="what follows it is passed on untouched")
+
+
+def _split_at_script(words: list[str]) -> tuple[list[str], list[str]]:
+    """Our words and the script's. argparse must not see the latter: it would drop a `--`, or answer a `--help`."""
+    for position, word in enumerate(words[1:] if words[:1] == ["run"] else [], 1):
+        previous, ours, theirs = words[position - 1], words[:position], words[position + 1 :]
+        if previous == "--" or word == "-" or not word.startswith("-"):
+            if not (len(previous) > 2 and "--option".startswith(previous)):
+                return [*ours, word], theirs
+        elif word.startswith("-m") and word != "-m":
+            return [*ours, "-m", word[2:]], theirs
+    return words, []
+
+
 # The function `run` of the module cli/NAME.py runs the command NAME.
 _COMMANDS: dict[str, tuple[Callable[[argparse.ArgumentParser], None], str]] = {
     "compare": (_compare, "measure stock TFLite against tercel, and check that their outputs agree"),
     "explain": (_explain, "show how each operator of a model runs, or why it is left to TFLite"),
     "profile": (_profile, "show where a model's time goes, step by step"),
     "precision": (_precision, "show each tensor's statistics, and its error against TFLite's reference kernels"),
+    "run": (_run, "run a Python script with the delegate added to each interpreter that it makes"),
     "info": (_add_json, "show the CPU, its instruction sets, the backends, the runtime and the library's path"),
 }
 
@@ -175,7 +206,8 @@ def parse_arguments(argv: Sequence[str] | None = None) -> argparse.Namespace:
     for name, (add_grammar, summary) in _COMMANDS.items():
         add_grammar(commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}."))
 
-    arguments, extra = parser.parse_known_args(argv)
+    words, script_arguments = _split_at_script(list(sys.argv[1:] if argv is None else argv))
+    arguments, extra = parser.parse_known_args(words, argparse.Namespace(script_arguments=script_arguments))
     if arguments.name is None:
         parser.error(f"expected a command: {', '.join(commands.choices)}")
     try:

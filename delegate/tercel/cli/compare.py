@@ -2,12 +2,14 @@
 
 import argparse
 import contextlib
+import functools
 import os
 import statistics
 from collections.abc import Iterator
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+from rich.text import Text
 
 from tercel.cli.output import counted, plain, print_json, say, show, table
 from tercel.cli.process import EXIT_BAD_INPUT, EXIT_DISAGREE, complain, note_activity, printable
@@ -23,15 +25,20 @@ from tercel.tools.session import make_delegate
 def run(arguments: argparse.Namespace) -> int:
     options = dict(arguments.option)
     make_delegate(options)  # a bad option is reported once, not for each model
-    results: list[tool.Comparison] = []
+    counts = arguments.threads
+    measure = (
+        functools.partial(tool.compare, threads=counts[0])
+        if len(counts) == 1
+        else functools.partial(tool.compare_threads, threads=counts)
+    )
+    results: list[tool.Comparison | tool.ThreadCurve] = []
     errors = []
     for name in arguments.models or DEMOS:
         try:
             with _progress_bar(name) as progress:
                 progress("loading", 0.0)
-                result = tool.compare(
+                result = measure(
                     name if arguments.models else Model(name, DEMOS[name]()),
-                    threads=arguments.threads,
                     input_file=arguments.input,
                     shapes=arguments.shape,
                     signature=arguments.signature,
@@ -46,14 +53,17 @@ def run(arguments: argparse.Namespace) -> int:
         if not arguments.json:
             if results:
                 say()
-            show_comparison(result)
+            if isinstance(result, tool.ThreadCurve):
+                show_curve(result)
+            else:
+                show_comparison(result)
         results.append(result)
 
     if arguments.json:
         runtime = f"{load_runtime().name} {load_runtime().version}"
         print_json({"runtime": runtime, "options": options, "models": results, "errors": errors})
-    elif len(results) > 1:
-        _show_summary(results)
+    elif len(comparisons := [result for result in results if isinstance(result, tool.Comparison)]) > 1:
+        _show_summary(comparisons)
     if wrong := [result.model for result in results if not result.agrees]:
         complain(f"the outputs disagree with stock TFLite's on {', '.join(wrong)}")
         return EXIT_DISAGREE
@@ -82,8 +92,7 @@ def _progress_bar(name: str) -> Iterator[tool.Progress]:
 
 
 def show_comparison(result: tool.Comparison) -> None:
-    claimed = f"{result.claimed} of {counted(result.operators, 'operator')} claimed"
-    say(f"{result.model}: {claimed}, {counted(result.threads, 'thread')}", "bold")
+    say(f"{_heading(result)}, {counted(result.threads, 'thread')}", "bold")
     times = table("", ">median ms", ">P95 ms", ">load ms", ">runs")
     for side, timing in (("stock", result.stock), ("tercel", result.tercel)):
         times.add_row(side, *map(_ms, (timing.median_ms, timing.p95_ms, timing.load_ms)), str(timing.runs))
@@ -91,6 +100,40 @@ def show_comparison(result: tool.Comparison) -> None:
     spread = f"{result.speedup_low:.2f}x to {result.speedup_high:.2f}x in half of {result.rounds} rounds"
     verdict, style = _speed_verdict(result)
     say(f"{verdict}: {result.speedup:.2f}x ({spread}).", style)
+    _show_outcome(result)
+
+
+def show_curve(curve: tool.ThreadCurve) -> None:
+    say(_heading(curve.points[0]), "bold")
+    rows = table(">threads", ">stock ms", ">scaling", ">tercel ms", ">scaling", ">speed-up", "outputs")
+    for point in curve.points:
+        rows.add_row(
+            str(point.threads),
+            _ms(point.stock.median_ms),
+            f"{point.stock_scaling:.2f}x",
+            _ms(point.tercel.median_ms),
+            f"{point.tercel_scaling:.2f}x",
+            f"{point.speedup:.2f}x",
+            _agreement(point),
+        )
+    show(rows)
+    close = f"the fewest within {tool.CLOSE_ENOUGH:.0%} of tercel's best time"
+    say(f"Recommended: {counted(curve.recommended_threads, 'thread')}, {close}.", "green")
+    if crowded := [str(point.threads) for point in curve.points if point.threads > curve.cores]:
+        cores = counted(curve.cores, "core")
+        say(f"{' and '.join(crowded)} threads are more than the {cores} that this process may use.", "yellow")
+    _show_outcome(min(curve.points, key=lambda point: point.agrees))
+
+
+def _heading(result: tool.Comparison) -> str:
+    return f"{result.model}: {result.claimed} of {counted(result.operators, 'operator')} claimed"
+
+
+def _agreement(result: tool.Comparison) -> Text:
+    return plain("agree") if result.agrees else plain("DISAGREE", "bold red")
+
+
+def _show_outcome(result: tool.Comparison) -> None:
     if result.claimed < result.operators:
         say(f"TFLite runs the other {result.operators - result.claimed}; `tercel explain` says why.")
     say(*(("The outputs agree.", "green") if result.agrees else ("The outputs DISAGREE.", "bold red")))
@@ -131,7 +174,7 @@ def _show_summary(results: list[tool.Comparison]) -> None:
             _ms(result.tercel.median_ms),
             f"{result.speedup:.2f}x",
             f"{result.claimed}/{result.operators}",
-            "agree" if result.agrees else plain("DISAGREE", "bold red"),
+            _agreement(result),
         )
     say()
     show(summary)

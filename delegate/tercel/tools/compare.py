@@ -4,20 +4,26 @@ import contextlib
 import itertools
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from tercel.backends.cpu_acc.kernels import instruction_sets
+from tercel.backends.registry import BACKENDS
 from tercel.errors import TercelError
 from tercel.formats.files import FilePath
 from tercel.formats.model import Model, read_model
 from tercel.graph.constant import Array
+from tercel.options import parse_options
+from tercel.plan.placement import allowed_cores
 from tercel.tools.agreement import OutputDifference, judge
 from tercel.tools.explain import count_claimed
 from tercel.tools.feeds import Shapes, choose_feeds
 from tercel.tools.session import BUILTIN, REFERENCE, Feed, Port, RunError, Session, make_delegate
 from tercel.tools.timing import interleave
+
+CLOSE_ENOUGH = 0.05  # a count of threads is as good as the best if it takes at most this share longer
 
 # Told what is being done, and what share of the whole is done.
 Progress = Callable[[str, float], None]
@@ -48,10 +54,33 @@ class Comparison:
 
 
 @dataclass(frozen=True)
+class ThreadPoint(Comparison):
+    stock_scaling: float  # how many times as fast as with the fewest threads: the median over the rounds
+    tercel_scaling: float
+
+
+@dataclass(frozen=True)
+class ThreadCurve:
+    model: str
+    cores: int  # that this process may use
+    recommended_threads: int  # for tercel
+    agrees: bool
+    points: list[ThreadPoint]  # from the fewest threads to the most
+
+
+@dataclass(frozen=True)
 class _Contender:
     session: Session
     load_seconds: float
     results: list[list[Array]]  # for each feed, each output
+
+
+@dataclass(frozen=True)
+class _Pair:
+    threads: int
+    stock: _Contender
+    ours: _Contender
+    outputs: list[OutputDifference]
 
 
 def compare(
@@ -66,36 +95,91 @@ def compare(
     progress: Progress = lambda activity, done: None,
 ) -> Comparison:
     """Checks the outputs, and then times the two in turns for about `seconds`."""
-    if threads < 1 or not 0 < seconds < math.inf:
-        raise TercelError(f"threads and seconds must be positive, not {threads} and {seconds}")
+    return _measure(read_model(model), [threads], input_file, shapes, signature, options, seconds, progress)[0][0]
+
+
+def compare_threads(
+    model: Model | FilePath,
+    threads: Iterable[int],
+    *,
+    input_file: FilePath | None = None,
+    shapes: Shapes | None = None,
+    signature: str | None = None,
+    options: Mapping[str, object] | None = None,
+    seconds: float = 2.0,
+    progress: Progress = lambda activity, done: None,
+) -> ThreadCurve:
+    """As `compare` for each count, with `seconds` for each. All take turns, so that the counts compare fairly too."""
+    if parse_options(options or {}, backends=BACKENDS, isas=instruction_sets()).number_of_threads:
+        raise TercelError("the option number-of-threads fixes tercel's count: unset it to compare several counts")
     model = read_model(model)
+    results, medians = _measure(model, sorted(set(threads)), input_file, shapes, signature, options, seconds, progress)
+    scalings = np.median(medians[0] / medians, axis=-1).tolist()
+    points = [
+        ThreadPoint(**vars(result), stock_scaling=stock, tercel_scaling=ours)
+        for result, (stock, ours) in zip(results, scalings, strict=True)
+    ]
+    recommended = recommend({point.threads: point.tercel_scaling for point in points})
+    return ThreadCurve(model.name, len(allowed_cores()), recommended, all(point.agrees for point in points), points)
+
+
+def recommend(speeds: Mapping[int, float]) -> int:
+    """The fewest threads that are about as fast as the best: more would only take cores from other work."""
+    return min(count for count, speed in speeds.items() if speed * (1 + CLOSE_ENOUGH) >= max(speeds.values()))
+
+
+def _measure(
+    model: Model,
+    counts: Sequence[int],
+    input_file: FilePath | None,
+    shapes: Shapes | None,
+    signature: str | None,
+    options: Mapping[str, object] | None,
+    seconds: float,
+    progress: Progress,
+) -> tuple[list[Comparison], Array]:
+    """A comparison for each count of threads, and the median seconds by count, side and round."""
+    fewest = min(counts, default=0)
+    if fewest < 1 or not 0 < seconds < math.inf:
+        raise TercelError(f"threads and seconds must be positive, not {fewest} and {seconds}")
     progress("running stock TFLite", 0.0)
     feeds = choose_feeds(model, input_file, shapes, signature)
-    stock = _start(lambda: Session(model, threads, signature=signature), feeds)
-    progress("running tercel", 0.05)
-    ours = _start(lambda: Session(model, threads, delegate=make_delegate(options), signature=signature), feeds)
-    progress("running TFLite's builtin kernels", 0.1)
-    outputs = _differences(model, signature, feeds, stock, ours)
 
-    contenders = [_timed(side.session, feeds) for side in (stock, ours)]
-    rounds = interleave(contenders, seconds, threads > 1, lambda done: progress("timing", 0.15 + 0.85 * done))
-    ratios = [np.median(theirs) / np.median(mine) for theirs, mine in zip(*rounds, strict=True)]
-    low, speedup, high = np.percentile(ratios, [25, 50, 75]).tolist()
-    claimed, operators = count_claimed(ours.session.reports)
-    return Comparison(
-        model=model.name,
-        threads=threads,
-        stock=_timing(rounds[0], stock.load_seconds),
-        tercel=_timing(rounds[1], ours.load_seconds),
-        speedup=speedup,
-        speedup_low=low,
-        speedup_high=high,
-        rounds=len(ratios),
-        operators=operators,
-        claimed=claimed,
-        agrees=all(output.agrees for output in outputs),
-        outputs=outputs,
+    def check(threads: int, done: float) -> _Pair:
+        progress("running stock TFLite", done)
+        stock = _start(lambda: Session(model, threads, signature=signature), feeds)
+        progress("running tercel", done + 0.05 / len(counts))
+        ours = _start(lambda: Session(model, threads, delegate=make_delegate(options), signature=signature), feeds)
+        progress("running TFLite's builtin kernels", done + 0.1 / len(counts))
+        return _Pair(threads, stock, ours, _differences(model, signature, feeds, stock, ours))
+
+    pairs = [check(threads, 0.15 * position / len(counts)) for position, threads in enumerate(counts)]
+    contenders = [_timed(side.session, feeds) for pair in pairs for side in (pair.stock, pair.ours)]
+    rounds = interleave(
+        contenders, seconds * len(counts), max(counts) > 1, lambda done: progress("timing", 0.15 + 0.85 * done)
     )
+    medians = np.array([[np.median(block) for block in blocks] for blocks in rounds]).reshape(len(counts), 2, -1)
+    results = []
+    for pair, theirs, mine, both in zip(pairs, rounds[::2], rounds[1::2], medians, strict=True):
+        low, speedup, high = np.percentile(both[0] / both[1], [25, 50, 75]).tolist()
+        claimed, operators = count_claimed(pair.ours.session.reports)
+        results.append(
+            Comparison(
+                model=model.name,
+                threads=pair.threads,
+                stock=_timing(theirs, pair.stock.load_seconds),
+                tercel=_timing(mine, pair.ours.load_seconds),
+                speedup=speedup,
+                speedup_low=low,
+                speedup_high=high,
+                rounds=len(mine),
+                operators=operators,
+                claimed=claimed,
+                agrees=all(output.agrees for output in pair.outputs),
+                outputs=pair.outputs,
+            )
+        )
+    return results, medians
 
 
 def _start(make: Callable[[], Session], feeds: Sequence[Feed]) -> _Contender:

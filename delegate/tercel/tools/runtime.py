@@ -9,7 +9,7 @@ from typing import Any
 from tercel.errors import TercelError
 
 # In order of preference: the distribution, and its module that holds Interpreter.
-_RUNTIMES = {
+RUNTIMES = {
     "ai-edge-litert": "ai_edge_litert.interpreter",
     "tflite-runtime": "tflite_runtime.interpreter",
     "tensorflow": "tensorflow.lite.python.interpreter",
@@ -29,7 +29,7 @@ class Runtime:
 def load_runtime() -> Runtime:
     """The first of ai-edge-litert, tflite-runtime and tensorflow that can be imported."""
     broken = []
-    for name, module_name in _RUNTIMES.items():
+    for name, module_name in RUNTIMES.items():
         package = module_name.partition(".")[0]
         try:
             version = getattr(importlib.import_module(package), "__version__", "unknown")
