@@ -27,13 +27,13 @@ class Model:
 
     def inputs_and_outputs(self, subgraph: int) -> tuple[list[int], list[int]]:
         graph = tflite.Model.GetRootAs(self.content).Subgraphs(subgraph)
-        return _items(graph, "Inputs"), _items(graph, "Outputs")
+        return items(graph, "Inputs"), items(graph, "Outputs")
 
     def dequantized_steps(self, subgraph: int = 0) -> dict[int, float]:
         """For each tensor of the subgraph that DEQUANTIZE makes of integers, the distance between its values."""
         model = tflite.Model.GetRootAs(self.content)
         graph, steps = model.Subgraphs(subgraph), {}
-        for node in _items(graph, "Operators"):
+        for node in items(graph, "Operators"):
             if model.OperatorCodes(node.OpcodeIndex()).BuiltinCode() == tflite.BuiltinOperator.DEQUANTIZE:
                 quantization = graph.Tensors(node.Inputs(0)).Quantization()
                 if quantization and quantization.ScaleLength():
@@ -58,32 +58,32 @@ def read_model(source: Model | FilePath) -> Model:
     return Model(name, content)
 
 
-def _items(table: Any, vector: str) -> list[Any]:
+def items(table: Any, vector: str) -> list[Any]:
     return [getattr(table, vector)(index) for index in range(getattr(table, f"{vector}Length")())]
 
 
 def _walk(content: bytes) -> None:
     """Follows the offsets that a runtime follows. Reading past the end of the file raises."""
     model = tflite.Model.GetRootAs(content)
-    for buffer in _items(model, "Buffers"):
+    for buffer in items(model, "Buffers"):
         buffer.DataAsNumpy()
         if buffer.Offset() + buffer.Size() > len(content) + 1:
             raise ValueError("a buffer lies beyond the file")
-    for code in _items(model, "OperatorCodes"):
+    for code in items(model, "OperatorCodes"):
         code.BuiltinCode()
         code.Version()
     if not model.SubgraphsLength():
         raise ValueError("no subgraph")
-    for graph in _items(model, "Subgraphs"):
+    for graph in items(model, "Subgraphs"):
         graph.InputsAsNumpy()
         graph.OutputsAsNumpy()
-        for tensor in _items(graph, "Tensors"):
+        for tensor in items(graph, "Tensors"):
             tensor.ShapeAsNumpy()
             tensor.Name()
             if quantization := tensor.Quantization():
                 quantization.ScaleAsNumpy()
                 quantization.ZeroPointAsNumpy()
-        for node in _items(graph, "Operators"):
+        for node in items(graph, "Operators"):
             node.InputsAsNumpy()
             node.OutputsAsNumpy()
             node.CustomOptionsAsNumpy()

@@ -46,9 +46,9 @@ def judge(name: str, ours: Sequence[Array], witnesses: Sequence[Sequence[Array]]
         return _judge_labels(name, values, peers)
 
     unit = step or 1.0
-    distances = [_distance(values, peer) / unit for peer in peers]
+    distances = [distance(values, peer) / unit for peer in peers]
     nearest = np.minimum.reduce(distances)
-    gaps = [_finite(_distance(a, b)) / unit for a, b in itertools.combinations(peers, 2)]
+    gaps = [_finite(distance(a, b)) / unit for a, b in itertools.combinations(peers, 2)]
     mean_gap, worst_gap = max(map(_mean, gaps), default=0.0), max(map(_largest, gaps), default=0.0)
     finite = _finite(peers[0])
     magnitude = _largest(np.abs(_widen(finite))) / unit
@@ -93,13 +93,13 @@ def _widen(values: Array) -> Array:
     return values.astype(np.result_type(values.dtype, np.float64))
 
 
-def _distance(a: Array, b: Array) -> Array:
+def distance(a: Array, b: Array) -> Array:
     """0 between two NaNs or equal infinities, and infinite between any other pair that is not finite."""
     with np.errstate(invalid="ignore", over="ignore"):
-        distance = np.abs(_widen(a) - _widen(b))
-    distance[np.isnan(distance)] = np.inf
-    distance[(a == b) | (np.isnan(a) & np.isnan(b))] = 0
-    return distance
+        gaps = np.abs(_widen(a) - _widen(b))
+    gaps[np.isnan(gaps)] = np.inf
+    gaps[(a == b) | (np.isnan(a) & np.isnan(b))] = 0
+    return gaps
 
 
 def _finite(values: Array) -> Array:
