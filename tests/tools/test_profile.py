@@ -83,18 +83,19 @@ def test_tflite_has_rows_of_its_own_in_their_places():
     assert [event.row for event in result.timeline] == [0, 1, 2, 3]
 
 
-def with_weights_as_input(first=None):
-    """XNNPACK runs its FULLY_CONNECTED, which tercel declines."""
+def with_declined_product():
     net = tercel.Network()
-    x = net.input((64, 256))
-    net.output(net.op("FULLY_CONNECTED", first(net, x) if first else x, net.input((256, 256)), None))
+    x = through_tflite(net, net.input((64, 256)))
+    net.output(net.op("FULLY_CONNECTED", x, net.input((256, 256)), None))
     return net
 
 
-@pytest.mark.parametrize("first", [None, lambda net, x: net.op("TANH", x)])
-def test_xnnpack_has_a_row(first):
-    rows = profile(model_of(with_weights_as_input(first)), runs=2).rows
-    assert ("FULLY_CONNECTED", "TFLite", "XNNPACK") in [(row.op, row.backend, row.kernel) for row in rows]
+def test_xnnpack_has_a_row():
+    net = tercel.Network()
+    x = through_tflite(net, net.op("FULLY_CONNECTED", net.input((1, 256)), noise((256, 256)), None))
+    net.output(through_tflite(net, net.op("LOGISTIC", net.op("ADD", x, x))))  # too light to be claimed
+    rows = profile(model_of(net), runs=2).rows
+    assert ("ADD+LOGISTIC", "TFLite", "XNNPACK") in [(row.op, row.backend, row.kernel) for row in rows]
 
 
 def test_a_loop_counts_each_pass_and_its_own_time_apart(tmp_path):
@@ -182,7 +183,7 @@ def test_the_command(tmp_path):
 
 
 def test_explain_ranks_fallbacks_by_cost_and_gives_remedies():
-    result = explain(model_of(with_weights_as_input(through_tflite)))
+    result = explain(model_of(with_declined_product()))
     costs = [fallback.ms_per_run for fallback in result.fallbacks]
     assert costs == sorted(costs, reverse=True)
     assert min(costs) > 0
