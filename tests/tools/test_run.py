@@ -97,11 +97,14 @@ def test_each_interpreter_gets_the_delegate_once():
 
         def main():
             IMPORT
+            from tercel.formats.model import read_model
+            from tercel.tools.session import Session
 
             class Mine(Interpreter):
                 def __init__(self):
                     super().__init__("model.tflite", None, None, 2)
 
+            Session(read_model("model.tflite"))  # stock, for tercel's own tools
             theirs = []
             own = load_delegate("./libarmnnDelegate.so", {"backends": "CpuRef"})
             made = [Mine(), Interpreter("model.tflite", experimental_delegates=theirs)]

@@ -12,8 +12,6 @@ import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from tercel.backends.cpu_acc.kernels import instruction_sets
-from tercel.backends.registry import BACKENDS
 from tercel.errors import TercelError
 from tercel.formats.files import FilePath
 from tercel.library import library_path
@@ -44,10 +42,19 @@ def command_line(script: FilePath, arguments: Sequence[str], module: bool) -> li
     return [sys.executable, *(["-m"] if module else ["--"] if name.startswith("-") else []), name, *arguments]
 
 
+def _check(options: Mapping[str, object]) -> None:
+    """A mistake shows before the script starts. The backends are slow to import, so only this does."""
+    from tercel.backends.cpu_acc.kernels import instruction_sets
+    from tercel.backends.registry import BACKENDS
+
+    parse_options(options, backends=BACKENDS, isas=instruction_sets())
+
+
 def environment(options: Mapping[str, object] | None) -> dict[str, str]:
     """The options travel as TERCEL_* variables, and so also reach a tercel delegate that the script loads itself."""
     options = options or {}
-    parse_options(options, backends=BACKENDS, isas=instruction_sets())  # a mistake shows before the script starts
+    if options:
+        _check(options)
     variables = {name: value for name, value in os.environ.items() if not name.startswith("_TERCEL_RUN_")}
     return variables | {
         **{variable_of(key): str(value) for key, value in options.items()},

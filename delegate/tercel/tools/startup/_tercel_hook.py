@@ -65,7 +65,9 @@ def _patch(runtime: "ModuleType") -> None:
     @functools.wraps(original)
     def construct(*arguments: "Any", **keywords: "Any") -> None:
         _record_interpreter()
-        if len(arguments) > position:
+        if sys._getframe(1).f_globals.get("__name__", "").startswith("tercel."):
+            pass  # tercel's tools measure against stock TFLite, which has to stay stock
+        elif len(arguments) > position:
             arguments = (*arguments[:position], _with_tercel(runtime, arguments[position]), *arguments[position + 1 :])
         else:
             keywords[_DELEGATES] = _with_tercel(runtime, keywords.get(_DELEGATES))
