@@ -4,9 +4,11 @@ import argparse
 import os
 from collections import defaultdict
 
+from tercel.cli.destinations import STANDARD_OUTPUT, check_destinations, deliver
 from tercel.cli.output import plain, print_json, say, show, table
 from tercel.cli.process import note_activity
 from tercel.text import counted, ranges
+from tercel.tools.draw import draw
 from tercel.tools.explain import OperatorExplanation, SubgraphExplanation, explain
 from tercel.tools.fallbacks import Fallback
 
@@ -14,6 +16,11 @@ from tercel.tools.fallbacks import Fallback
 def run(arguments: argparse.Namespace) -> int:
     os.environ.setdefault("TERCEL_LOGGING_SEVERITY", "error")  # the table says all that the fallback warning would
     note_activity(f"running {arguments.model}")
+    check_destinations(arguments, "dot")
+    if arguments.dot is not None:
+        _draw(arguments)
+    if arguments.dot == STANDARD_OUTPUT:
+        return 0
     result = explain(
         arguments.model,
         input_file=arguments.input,
@@ -33,6 +40,11 @@ def run(arguments: argparse.Namespace) -> int:
     partitions = counted(sum(len(subgraph.partitions) for subgraph in result.subgraphs), "partition")
     say(f"{result.model}: {result.claimed} of {counted(result.operators, 'operator')} claimed, in {partitions}", "bold")
     return 0
+
+
+def _draw(arguments: argparse.Namespace) -> None:
+    given = {"shapes": arguments.shape, "signature": arguments.signature, "options": dict(arguments.option)}
+    deliver(arguments.dot, draw(arguments.model, input_file=arguments.input, **given))
 
 
 def _show_subgraph(subgraph: SubgraphExplanation) -> None:

@@ -23,13 +23,46 @@ def open_to_read(path: FilePath) -> Iterator[BinaryIO]:
         raise TercelError(f"cannot read {os.fspath(path) or repr('')}: {error.strerror or error}") from error
 
 
+def _is_stream(path: FilePath) -> bool:
+    """Such as /dev/stdout or a named pipe, which must not be replaced."""
+    return Path(path).is_char_device() or Path(path).is_fifo()
+
+
+def check_output(path: FilePath, *inputs: FilePath | None) -> None:
+    """Raises TercelError unless a report can be written there without replacing a model or one of the inputs."""
+    try:
+        if _is_stream(path):
+            return
+        target = Path(os.path.realpath(path))
+        if target.is_dir() or os.fspath(path).endswith(os.sep):
+            raise OSError(0, "it is a folder" if os.fspath(path) else "the name is empty")
+        if any(each and os.path.exists(each) and target.exists() and target.samefile(each) for each in inputs):
+            raise OSError(0, "it is an input")
+        if target.is_file():
+            with target.open("r+b") as file:
+                if file.read(8)[4:] == b"TFL3":
+                    raise OSError(0, "it is a model")
+        probe = _partial_name(target)
+        probe.touch()
+        probe.unlink()
+    except OSError as error:
+        raise TercelError(f"cannot write {os.fspath(path) or repr('')}: {error.strerror}") from error
+
+
+def _partial_name(target: Path) -> Path:
+    return target.parent / f".tercel-{os.urandom(8).hex()}"
+
+
 def write_atomically(path: FilePath, content: bytes) -> None:
     """Replaces the file in one step, which also spares an interpreter that has the old one mapped."""
     target = Path(os.path.realpath(path))
-    partial = target.parent / f".tercel-{os.urandom(8).hex()}"
+    partial = _partial_name(target)
     try:
-        partial.write_bytes(content)
-        partial.replace(target)
+        if _is_stream(path):
+            Path(path).write_bytes(content)
+        else:
+            partial.write_bytes(content)
+            partial.replace(target)
     except OSError as error:
         raise TercelError(f"cannot write {os.fspath(path)}: {error.strerror}") from error
     finally:

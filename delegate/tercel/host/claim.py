@@ -52,7 +52,8 @@ class Claim:
         # when they allocate with the stored shapes first, and resize afterwards.
         self.may_check_shapes_late = bool(self.needed_values or self._reasons)
         self.report = SubgraphReport(
-            [self._report_node(index, node) for index, node in subgraph.nodes.items() if node.op != "DELEGATE"]
+            [self._report_node(index, node) for index, node in subgraph.nodes.items() if node.op != "DELEGATE"],
+            outputs=sorted(subgraph.outputs),
         )
 
     @property

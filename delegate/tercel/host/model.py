@@ -11,6 +11,7 @@ from types import FrameType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from tercel.host.report import SubgraphReport
     from tercel.profiling.recording import Recording
 
 
@@ -26,17 +27,18 @@ class Model:
     has_left_cpu_acc: bool = False  # a partition failed to compile, and the user has been told
     name: str = "the model"  # its path, if the script gave one
     recordings: list[Recording] = field(default_factory=list)  # of its subgraphs, when they are profiled
+    drawn: dict[str, dict[int, SubgraphReport]] = field(default_factory=dict)  # by DOT file, then by context
 
 
 _models: weakref.WeakKeyDictionary[object, Model] = weakref.WeakKeyDictionary()
 
 
-def _calling_method() -> FrameType | None:
-    """The frame of the method of `Interpreter` that is applying the delegate."""
+def _calling_method(member: str = "_interpreter") -> FrameType | None:
+    """The frame of the method of `Interpreter` that is applying the delegate. `member` holds the native one."""
     frame: FrameType | None = sys._getframe()
-    while frame and frame.f_code.co_varnames[:1] != ("self",):
+    while frame and (frame.f_code.co_varnames[:1] != ("self",) or frame.f_globals.get("__package__") == __package__):
         frame = frame.f_back
-    wrapper = getattr(frame.f_locals.get("self"), "_interpreter", None) if frame else None
+    wrapper = getattr(frame.f_locals.get("self"), member, None) if frame else None
     return frame if hasattr(wrapper, "ModifyGraphWithDelegate") else None
 
 
@@ -70,8 +72,9 @@ def gather(item: object, finish: Callable[..., None]) -> None:
 
     TFLite does not say which subgraph is the last, so the list is left among the method's variables to die with them.
     """
-    frame = _calling_method()
+    frame = _calling_method() or _calling_method("_interpreter_wrapper")  # the latter is a signature's runner
     variables = frame.f_locals if frame else {}
-    if "tercel subgraphs" not in variables:
-        variables["tercel subgraphs"] = _Gathering(finish)
-    variables["tercel subgraphs"].items.append(item)
+    name = f"tercel {finish.__module__} {finish.__name__}"
+    if name not in variables:
+        variables[name] = _Gathering(finish)
+    variables[name].items.append(item)

@@ -59,8 +59,8 @@ class Partition:
 
         self._weights: dict[int, object] = {}  # the most recently used come last
         self._most_weights = 0
-        self._report = PartitionReport(tuple(nodes))
         self._number = len(claim.report.partitions)
+        self._report = PartitionReport(tuple(nodes), self.inputs, self.value_inputs, self.outputs)
         claim.report.partitions.append(self._report)
 
     def _build_graph(self, key: Sequence[Shape], backend: str) -> Graph:
@@ -95,6 +95,10 @@ class Partition:
         plan = compile_graph(graph, dataclasses.replace(self._claim.options, number_of_threads=threads))
         self._hold_weights(plan)
         self._report.plan = plan
+        if self._claim.options.serialize_to_dot:
+            from tercel.host import dot  # only here, since loading the delegate should be quick
+
+            dot.redraw(self._claim)
         values = [tensor.value.tobytes() if tensor.follows_from_shapes else b"" for tensor in outputs]
         recording = self._claim.report.recording
         return Compiled(plan, values, "", recording.time_plan(self._number, tuple(key), plan) if recording else 0)

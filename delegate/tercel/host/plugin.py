@@ -69,6 +69,10 @@ def _claim(request: Record) -> list[int]:
             start_recording(claim, seconds)
         publish(claim.report)
         announce(claim)
+        if options.serialize_to_dot:
+            from tercel.host import dot  # only here, since loading the delegate should be quick
+
+            dot.add_subgraph(claim, request["context"])
         numbers = [_hold(claim), *_counted(claim.nodes, *claim.kept_by_tflite()), bool(claim.report.recording)]
     return [*numbers, id(model.owner) if model.owner else 0]
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -38,6 +38,9 @@ class NodeReport:
 @dataclass
 class PartitionReport:
     nodes: tuple[int, ...]
+    inputs: Sequence[int] = ()  # these three are tensor indices, as in `Partition`
+    value_inputs: Sequence[int] = ()
+    outputs: Sequence[int] = ()
     plan: Plan | None = None  # the one compiled last; None until then, and where the nodes are all static
 
 
@@ -46,6 +49,7 @@ class SubgraphReport:
     nodes: list[NodeReport]  # in the order of execution; nodes of other delegates are left out
     partitions: list[PartitionReport] = field(default_factory=list)
     recording: Recording | None = None  # with the option enable-internal-profiling
+    outputs: Sequence[int] = ()  # tensor indices
 
 
 _observers: ContextVar[tuple[list[SubgraphReport], ...]] = ContextVar("observers", default=())

@@ -1,0 +1,89 @@
+"""Writes a drawing in Graphviz's language, and keeps the file of the option serialize-to-dot up to date."""
+
+from __future__ import annotations
+
+import logging
+import textwrap
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from tercel.formats.files import check_output, write_atomically
+from tercel.host.claim import Claim
+from tercel.host.drawing import Box, Drawing, draw_reports
+from tercel.host.log import explain, log
+from tercel.host.model import gather
+from tercel.profiling.records import TFLITE
+from tercel.text import dimensions, printable, ranges
+
+_FILLS = {"CpuAcc": "#cfe3fb", "CpuRef": "#e2d7f7", TFLITE: "#fde0bd"}
+_OTHER_FILL = "#e8eaed"
+_LINE_CHARACTERS = 44
+_MOST_LINES = 6  # of one text
+_STYLE = """\
+  graph [fontname="Helvetica", fontsize=11, labeljust=l, color="#9aa3af", style=rounded, ranksep=0.3];
+  node [fontname="Helvetica", fontsize=10, shape=box, style="filled,rounded", color="#5b6472"];
+  edge [fontname="Helvetica", fontsize=9, color="#5b6472", fontcolor="#454d59", arrowsize=0.7];"""
+
+_unwritable: set[str] = set()
+
+
+def as_dot(drawing: Drawing) -> str:
+    subgraphs: defaultdict[int, defaultdict[int | None, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for position, box in enumerate(drawing.boxes):
+        subgraphs[box.subgraph][box.partition].append(f"n{position} [{_attributes(box)}];")
+    lines: list[str] = []
+    for number, partitions in subgraphs.items():
+        inner = partitions.pop(None, [])
+        for partition, boxes in partitions.items():
+            inner += _cluster(f"{number}_{partition}", f"partition {partition}", boxes)
+        lines += _cluster(str(number), f"subgraph {number}", inner) if len(subgraphs) > 1 else inner
+    for link in drawing.links:
+        lines.append(f'n{link.source} -> n{link.target} [label=" {dimensions(link.shape)} {_escaped(link.dtype)}"];')
+    return "\n".join(["digraph model {", _STYLE, *_indented(lines), "}", ""])
+
+
+def _indented(lines: Iterable[str]) -> Iterator[str]:
+    return (f"  {line}" for line in lines)
+
+
+def _cluster(name: str, label: str, lines: list[str]) -> list[str]:
+    return [f"subgraph cluster_{name} {{", *_indented([f'label="{label}";', *lines]), "}"]
+
+
+def _escaped(text: str) -> str:
+    """Graphviz expands entities such as &lt; in a quoted label too."""
+    return text.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
+
+
+def _attributes(box: Box) -> str:
+    if box.backend:
+        texts = [box.title, f"{box.backend} #{ranges(box.operators)}".rstrip(" #"), *box.notes]
+        look = ', style="filled,rounded,dashed"' if box.kind in ("free", "pending") else ""
+    else:
+        texts, look = [box.kind, box.title], ", shape=ellipse"
+    wrapped = (textwrap.wrap(printable(text), _LINE_CHARACTERS, max_lines=_MOST_LINES) for text in texts)
+    label = "\\n".join(_escaped(line) for lines in wrapped for line in lines)
+    return f'label="{label}", fillcolor="{_FILLS.get(box.backend, _OTHER_FILL)}"{look}'
+
+
+def add_subgraph(claim: Claim, context: int) -> None:
+    """A runtime that applies the delegate again after a resize gives the same context."""
+    claim.model.drawn.setdefault(claim.options.serialize_to_dot, {})[context] = claim.report
+    redraw(claim)
+
+
+def redraw(claim: Claim) -> None:
+    """Writes the file when the interpreter's method returns: once, however many partitions that compiles."""
+    gather(claim, _write_files)
+
+
+def _write_files(claims: list[Claim]) -> None:
+    for path, claim in {claim.options.serialize_to_dot: claim for claim in claims}.items():
+        if path in _unwritable:
+            continue
+        try:
+            check_output(path)
+            write_atomically(path, as_dot(draw_reports(list(claim.model.drawn[path].values()))).encode())
+        except Exception as error:
+            _unwritable.add(path)
+            log(claim.options, logging.WARNING, f"serialize-to-dot: {explain(error)}")
