@@ -61,6 +61,16 @@ def test_against_finds_the_layer_whose_scale_is_too_coarse(coarse, operator):
     assert worst.operator == operator and worst.against.drop_db > 10
 
 
+def test_a_mean_that_cancels_is_not_blamed():
+    for path, gain in (("float.tflite", 1), ("near.tflite", 1.001)):
+        net = tercel.Network()
+        x = net.op("MUL", net.input((8, 100)), noise((100,)) * gain)
+        net.output(net.op("NEG", net.op("MEAN", net.op("SUB", x, net.op("MEAN", x, [1], keep_dims=True)), [1])))
+        net.save(path)
+    *_, mean, negated = precision("near.tflite", against="float.tflite").tensors
+    assert mean.against.snr_db < 20 and mean.against.drop_db == negated.against.drop_db == 0
+
+
 def test_against_a_model_that_is_no_original():
     with pytest.raises(tercel.TercelError, match=r"names.tflite takes \[1, 4\]"):
         precision(branches("int8.tflite", True), against="names.tflite")

@@ -3,6 +3,7 @@
 import argparse
 import math
 import os
+import statistics
 import textwrap
 
 from rich.table import Table
@@ -11,6 +12,7 @@ from tercel.cli.output import counted, plain, print_json, say, show, table
 from tercel.cli.process import EXIT_DISAGREE, complain, note_activity, printable
 from tercel.profiling.records import TFLITE
 from tercel.text import dimensions, ranges
+from tercel.tools.float_original import ALIKE_DB
 from tercel.tools.precision import Fault, Precision, TensorPrecision, precision
 
 _WIDTH = 80
@@ -139,6 +141,9 @@ def _show_verdict(result: Precision) -> None:
         if row.against and row.tensor == result.largest_drop:
             drop = f"by {row.against.drop_db:.1f} dB to {row.against.snr_db:.1f} dB"
             _wrapped(f"The ratio drops most at operator {row.operator} ({row.op}): {drop}.", "yellow")
+    ratios = [row.against.snr_db for row in result.tensors if row.against]
+    if ratios and statistics.median_low(ratios) < ALIKE_DB:
+        _wrapped(f"Most tensors differ wholly: {result.against} may have other weights or input scaling.", "yellow")
     if first := next(
         (row for row in result.tensors if row.statistics.nan_count or row.statistics.infinity_count), None
     ):

@@ -10,13 +10,15 @@ from tercel.errors import TercelError
 from tercel.formats.model import Model
 from tercel.tools.probe import Probe, Values
 from tercel.tools.session import Port, Session
-from tercel.tools.tensor_statistics import signal_to_noise
+from tercel.tools.tensor_statistics import magnitude, signal_to_noise
 
 _CONVERSIONS = ("QUANTIZE", "DEQUANTIZE")
 # A converter folds these into the quantization or the weights of the operator before.
 _FOLDED = ("RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1", "MINIMUM", "MAXIMUM", "ADD", "SUB", "MUL", *_CONVERSIONS)
 _EIGHT_BITS_DB = 40.0  # about what is left of a bell-shaped signal that is rounded to 8 bits
-_ALIKE_DB = 3.0  # the least for which values alone make a match
+_CANCELLING = ("MEAN", "SUB", "SUM")
+_NEGLIGIBLE = 1e-5
+ALIKE_DB = 3.0  # below it, two tensors have little in common
 
 
 @dataclass(frozen=True)
@@ -73,9 +75,20 @@ class FloatOriginal:
         ratios = [snr for *_, snr in found.values() if math.isfinite(snr)]
         ceiling = max(_EIGHT_BITS_DB, float(np.median(ratios or [0])))
         result = {}
+        levels: dict[int, float] = {}  # the ratio that each tensor hands on
+        sizes: dict[int, float] = {}
+        cancelled: set[int] = set()
         for tensor, (other, how, snr) in found.items():
-            before = min([ceiling, *(found[each][2] for each in self._sources(tensor, set(found)))])
-            drop = before - snr if snr < before else 0.0
+            sources = self._sources(tensor, set(found))
+            before = min([ceiling, *(levels[each] for each in sources)])
+            size = magnitude(self._probe.real(other, self._values[other]))
+            source_size = max((sizes[each] for each in sources), default=0.0)
+            # Such as the mean of centred values: it is rounding noise in both models, and its ratio says nothing.
+            is_sum = sources and ours.outline.operators[ours.producers[tensor]].op in _CANCELLING
+            if (is_sum or sources & cancelled) and size <= _NEGLIGIBLE * source_size:
+                cancelled.add(tensor)
+            levels[tensor], sizes[tensor] = (before, source_size) if tensor in cancelled else (snr, size)
+            drop = before - levels[tensor] if levels[tensor] < before else 0.0
             result[tensor] = Counterpart(other, self._probe.outline.tensors[other].name, how, snr, drop)
         return result
 
@@ -105,7 +118,7 @@ class FloatOriginal:
         if choice := best(named + near):
             return choice[1], "name" if choice[1] in named else "structure", choice[0]
         choice = best([t for t in probe.producers if t not in matched.values()]) if np.any(real) else None
-        return (choice[1], "values", choice[0]) if choice and choice[0] >= _ALIKE_DB else None
+        return (choice[1], "values", choice[0]) if choice and choice[0] >= ALIKE_DB else None
 
     def _through(self, tensor: int, ops: tuple[str, ...], depth: int = 4) -> list[int]:
         """The tensor, and those that follow from it alone by way of these operators."""
