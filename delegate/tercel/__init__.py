@@ -1,22 +1,50 @@
 """An external delegate that runs TensorFlow Lite models faster on the CPU."""
 
+import importlib
 from typing import TYPE_CHECKING
 
 from tercel.errors import TercelError
 from tercel.library import library_path
 
+# Imported on first use, so that loading the delegate does not pay for flatbuffers and the schema.
+_HOMES = {
+    "Network": "formats.network",
+    "compare": "tools.compare",
+    "compare_threads": "tools.compare",
+    "draw": "tools.draw",
+    "explain": "tools.explain",
+    "precision": "tools.precision",
+    "profile": "tools.profile",
+    "run": "tools.run",
+}
+
 if TYPE_CHECKING:
     from tercel.formats.network import Network
+    from tercel.tools.compare import compare, compare_threads
+    from tercel.tools.draw import draw
+    from tercel.tools.explain import explain
+    from tercel.tools.precision import precision
+    from tercel.tools.profile import profile
+    from tercel.tools.run import run
 else:
 
     def __getattr__(name):
-        # Imported on first use, so that loading the delegate does not pay for flatbuffers and the schema.
-        if name == "Network":
-            from tercel.formats.network import Network
-
-            return Network
-        raise AttributeError(f"module 'tercel' has no attribute {name!r}")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'tercel' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"tercel.{_HOMES[name]}"), name)
 
 
 __version__ = "0.1.0"
-__all__ = ["Network", "TercelError", "__version__", "library_path"]
+__all__ = [
+    "Network",
+    "TercelError",
+    "__version__",
+    "compare",
+    "compare_threads",
+    "draw",
+    "explain",
+    "library_path",
+    "precision",
+    "profile",
+    "run",
+]
