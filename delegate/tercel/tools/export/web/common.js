@@ -49,11 +49,13 @@ function describeRow(row) {
 // A mark is an element that stands for some rows. `describe` gives the title and the terms of its tip.
 const marks = new WeakMap();
 const marksOfRow = profile.rows.map(() => []);
+let chosenRows = new Set();
 
 function mark(element, rows, describe = () => describeRow(profile.rows[rows[0]])) {
   element.dataset.rows = rows.join(" ");
   marks.set(element, { rows, describe });
   for (const row of rows) marksOfRow[row].push(element);
+  if (rows.some((row) => chosenRows.has(row))) element.classList.add("chosen"); // its view is being drawn again
   return element;
 }
 
@@ -61,7 +63,10 @@ function light(element, className) {
   for (const each of document.querySelectorAll(`.${className}`)) each.classList.remove(className);
   const related = element ? [element, ...marks.get(element).rows.flatMap((row) => marksOfRow[row])] : [];
   const shown = related.filter((each) => each === element || !each.closest("#summary"));
-  for (const each of shown) each.classList.add(className);
+  for (const each of shown) {
+    each.classList.add(className);
+    if (each !== element && each.tagName === "circle") each.parentNode.append(each); // equal layers hide each other
+  }
   return shown;
 }
 
@@ -94,7 +99,9 @@ document.addEventListener("pointermove", (event) => {
 document.addEventListener("click", (event) => {
   if (event.target.closest("button, input, #overview")) return;
   const scrolled = new Set([event.target.closest(".pane"), null]);
-  for (const element of light(event.target.closest("[data-rows]"), "chosen")) {
+  const clicked = event.target.closest("[data-rows]");
+  chosenRows = new Set(marks.get(clicked)?.rows);
+  for (const element of light(clicked, "chosen")) {
     const pane = element.closest(".pane");
     if (!scrolled.has(pane)) centre(pane, element);
     scrolled.add(pane);

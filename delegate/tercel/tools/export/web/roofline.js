@@ -38,18 +38,19 @@
     label("operations for each byte", "middle", { x: (LEFT + width) / 2, y: height - 6 });
     label("GOPS", "middle", { transform: `translate(11 ${(height - BOTTOM) / 2}) rotate(-90)` });
 
-    let lastLabel = -Infinity;
-    for (const [precision, peak] of roofs.sort((first, second) => second[1] - first[1])) {
+    for (const [line, [precision, peak]] of roofs.sort((first, second) => second[1] - first[1]).entries()) {
       const start = Math.max(10 ** left, 10 ** low / bandwidth);
       const d = `M${toX(start)} ${toY(start * bandwidth)}L${toX(peak / bandwidth)} ${toY(peak)}H${width - RIGHT}`;
       svg("path", canvas, { class: "roof", d });
-      lastLabel = Math.max(toY(peak) - 5, lastLabel + 13);
-      label(`${precision}: ${figure(peak)} GOPS`, "end", { x: width - RIGHT - 4, y: lastLabel });
+      label(`${precision} roof: ${figure(peak)} GOPS`, "start", { x: LEFT + 8, y: TOP + 16 + 14 * line });
     }
+    const chosen = [];
     for (const { row, at, x, y } of points) {
       const r = 3 + 16 * Math.sqrt(Math.max(0, row.share));
-      mark(svg("circle", canvas, { cx: toX(x), cy: toY(y), r, "data-backend": row.backend }), [at]);
+      const dot = mark(svg("circle", canvas, { cx: toX(x), cy: toY(y), r, "data-backend": row.backend }), [at]);
+      if (chosenRows.has(at)) chosen.push(dot);
     }
+    canvas.append(...chosen);
   };
 
   byId("roofline-note").textContent = points.length

@@ -24,15 +24,22 @@
   const addTable = (id, records, columns) => {
     const table = html("table", byId(id)), head = html("tr", html("thead", table)), body = html("tbody", table);
     const largest = most(records, (record) => record.share ?? 0) || 1;
-    const lines = records.map((record) => {
-      const line = html("tr", body, { "data-backend": record.backend ?? "" });
+    const lines = records.map((record) => html("tr", body, { "data-backend": record.backend ?? "" }));
+    const fill = (line) => {
+      const record = records[lines.indexOf(line)];
+      if (line.firstChild) return;
       for (const [, field, format] of columns) {
         const kind = { share: "share", backend: "swatch" }[field] ?? (format ? "number" : "");
         const cell = html("td", line, { class: kind }, (format ?? String)(record[field]));
         if (field === "share") cell.style.setProperty("--part", percent(record.share / largest));
       }
-      return line;
-    });
+    };
+    // Laying out the cells of thousands of lines takes seconds, so the later ones get theirs as they come near.
+    const watcher = new IntersectionObserver(
+      (entries) => entries.forEach((entry) => entry.isIntersecting && fill(entry.target)),
+      { root: byId(id), rootMargin: "600px" },
+    );
+    lines.forEach((line, position) => (position < 300 ? fill(line) : watcher.observe(line)));
     for (const [heading, field, format] of columns) {
       const cell = html("th", head, { scope: "col", class: format ? "number" : "" });
       html("button", cell, {}, heading).onclick = () => {
@@ -63,10 +70,10 @@
   steps.forEach((line, position) => mark(line, [position]));
   byId("filter").oninput = ({ target }) => {
     const words = target.value.toLowerCase().split(/\s+/);
-    for (const line of steps) {
-      const text = [...line.children].map((cell) => cell.textContent).join(" ").toLowerCase();
+    steps.forEach((line, position) => {
+      const text = Object.values(rows[position]).filter((value) => typeof value === "string").join(" ").toLowerCase();
       line.hidden = !words.every((word) => text.includes(word));
-    }
+    });
   };
 
   const calls = ["calls a run", "calls_per_run", (count) => String(+count.toFixed(2))];
