@@ -16,6 +16,14 @@ MAX_THREADS = 256
 _MAX_CORES = 1024
 SEVERITIES = ("trace", "debug", "info", "warning", "error", "fatal")
 _DEFAULT_DOT_FILE = "tercel.dot"
+# What the option disabled-optimizations can name. docs/options.md says what each is.
+OPTIMIZATIONS = (
+    "batch-norm",
+    "epilogues",
+    "folded-padding",
+    "shared-channels",
+    "winograd",
+)
 _TRUE = ("true", "1", "on", "yes")
 _FALSE = ("false", "0", "off", "no")
 
@@ -34,7 +42,11 @@ class Options:
     affinity: str | tuple[int, ...] = "auto"  # or "off", or the numbers of some cores
     enable_internal_profiling: bool = False
     serialize_to_dot: str = ""  # a path
+    disabled_optimizations: tuple[str, ...] = ()  # some of OPTIMIZATIONS
     notes: tuple[str, ...] = field(default=(), compare=False)  # for the user: what was given, and has no effect
+
+    def allows(self, optimization: str) -> bool:
+        return optimization not in self.disabled_optimizations
 
 
 # A reader turns text into a value, or raises ValueError with words that complete "expected ...".
@@ -139,6 +151,7 @@ def _readers(backends: Iterable[str], isas: Iterable[str]) -> dict[str, Reader]:
         "affinity": _affinity,
         "enable-internal-profiling": _boolean,
         "serialize-to-dot": _dot_file,
+        "disabled-optimizations": lambda text: _list_of(_one_of(OPTIMIZATIONS))(text) if text else (),
     }
 
 

@@ -17,7 +17,8 @@ void Executor::Reserve(const Plan& plan, int threads) {
   scratch_stride_ = scratch_stride;
   arena_bytes_ = arena_bytes;
   const size_t slots = Plan::kFirstInputSlot + plan.input_count() + plan.output_count() + plan.weight_count();
-  slots_.resize(std::max(slots_.size(), slots));
+  slot_stride_ = std::max(slot_stride_, (slots + 15) / 8 * 8);  // threads share no cache line
+  slots_.resize(std::max(slots_.size(), slot_stride_ * threads));
 }
 
 const char* Executor::Run(const Plan& plan, void* const* buffers, Callback callback, double* step_seconds) {
@@ -31,6 +32,8 @@ const char* Executor::Run(const Plan& plan, void* const* buffers, Callback callb
 
   using Clock = std::chrono::steady_clock;
   const PoolLease lease(plan.has_parallel_steps() ? threads_ : 1, plan.cores());
+  for (int thread = 1; lease.pool() && thread < threads_; ++thread)
+    std::copy(slots_.data(), slot, slots_.data() + thread * slot_stride_);
   const CallerOnCores caller(plan.cores());
   const FloatMode mode;
   const char* failure = nullptr;
@@ -43,7 +46,7 @@ const char* Executor::Run(const Plan& plan, void* const* buffers, Callback callb
                                   : "the plan has a step that needs Python";
       mode.Enter();
     } else if (lease.pool() && step.tasks > 1) {
-      lease.pool()->Run(step, task, scratch_stride_);
+      lease.pool()->Run(step, task, scratch_stride_, slot_stride_);
     } else {
       for (task.index = 0; task.index < step.tasks; ++task.index) step.kernel(step.args, task);
     }

@@ -32,7 +32,8 @@ class Executor {
   size_t scratch_stride_ = 0;
   size_t arena_bytes_ = 0;
   Pages memory_;  // each thread's scratch, then the arena
-  std::vector<char*> slots_;
+  size_t slot_stride_ = 0;
+  std::vector<char*> slots_;  // a table for each thread
 };
 
 }  // namespace tercel

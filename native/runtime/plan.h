@@ -7,8 +7,8 @@
 //   the number of each core that the threads are kept to
 //   the table words
 //
-// Arguments point at memory through slots: null, the arena, the tables, then inputs, outputs and weight
-// blocks.
+// Arguments point at memory through slots: null, the arena, the tables, the bands, then inputs, outputs and
+// weight blocks. Each thread has its own slots, and a chain points the bands at that thread's scratch.
 #pragma once
 
 #include <cstddef>
@@ -29,7 +29,7 @@ struct Step {
 class Plan {
  public:
   static constexpr int64_t kVersion = 1;
-  enum Slot { kNullSlot, kArenaSlot, kTableSlot, kFirstInputSlot };
+  enum Slot { kNullSlot, kArenaSlot, kTableSlot, kFirstBandSlot, kFirstInputSlot = kFirstBandSlot + 16 };
 
   // Copies the words. Throws std::runtime_error if they are not a plan that this CPU can run. Only the
   // structure is checked: the values of arguments and the addresses of weights are trusted.

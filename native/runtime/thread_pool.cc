@@ -56,10 +56,11 @@ void ThreadPool::BeginInference() {
 
 void ThreadPool::EndInference() { in_inference_ = false; }
 
-void ThreadPool::Run(const Step& step, const Task& first, size_t scratch_stride) {
+void ThreadPool::Run(const Step& step, const Task& first, size_t scratch_stride, size_t slot_stride) {
   step_ = step;
   first_ = first;
   scratch_stride_ = scratch_stride;
+  slot_stride_ = slot_stride;
   unfinished_.store(step.tasks, std::memory_order_relaxed);
   for (int lane = 0; lane < threads_; ++lane) {
     const uint64_t begin = (step.tasks * lane + threads_ - 1) / threads_;
@@ -87,8 +88,8 @@ void ThreadPool::Drain(int thread) {
   Int finished = 0;
   for (int offset = 0; offset < threads_; ++offset) {
     for (Int index; Claim((thread + offset) % threads_, offset != 0, &index); ++finished) {
-      step_.kernel(step_.args,
-                   {first_.slots, first_.scratch + thread * scratch_stride_, index, first_.failure});
+      step_.kernel(step_.args, {first_.slots + thread * slot_stride_,
+                                first_.scratch + thread * scratch_stride_, index, first_.failure});
     }
   }
   if (finished) unfinished_.fetch_sub(finished, std::memory_order_release);

@@ -25,8 +25,8 @@ class ThreadPool {
   void BeginInference();
   void EndInference();
 
-  // Runs every task of `step`. Thread n's scratch lies n strides after `first.scratch`.
-  void Run(const Step& step, const Task& first, size_t scratch_stride);
+  // Runs every task of `step`. Thread n's scratch and slots lie n strides after those of `first`.
+  void Run(const Step& step, const Task& first, size_t scratch_stride, size_t slot_stride);
 
  private:
   // Each thread starts on its own range of tasks, so that it meets the rows it wrote in the step before.
@@ -46,6 +46,7 @@ class ThreadPool {
   Step step_{};
   Task first_{};
   size_t scratch_stride_ = 0;
+  size_t slot_stride_ = 0;
 
   alignas(64) std::atomic<Int> unfinished_{0};
   alignas(64) std::atomic<uint64_t> epoch_{0};

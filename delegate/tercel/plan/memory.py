@@ -7,7 +7,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-NULL_SLOT, ARENA_SLOT, TABLE_SLOT, FIRST_INPUT_SLOT = range(4)
+NULL_SLOT, ARENA_SLOT, TABLE_SLOT, FIRST_BAND_SLOT = range(4)
+BAND_SLOTS = 16
+FIRST_INPUT_SLOT = FIRST_BAND_SLOT + BAND_SLOTS
 OFFSET_BITS = 40
 ALIGNMENT = 64
 

@@ -76,6 +76,9 @@ class CpuAcc(Backend):
             return slower_than_stock(node, instruction_set("auto").name)
         return refusal
 
+    def _unless_disabled(self, optimization: str, *passes: Pass) -> Sequence[Pass]:
+        return passes if self.options.allows(optimization) else ()
+
     def passes(self) -> Sequence[Pass]:
         return (
             cleanup.remove_dead_code,
@@ -90,18 +93,17 @@ class CpuAcc(Backend):
             decompose.decompose_3d_pooling,
             decompose.decompose_transposed_convolutions,
             decompose.pad_3d_convolutions,
-            batch_norm.fold_batch_norm,
+            *self._unless_disabled("batch-norm", batch_norm.fold_batch_norm),
             unsigned.convert_uint8_to_int8,
-            padding.fold_padding,
+            *self._unless_disabled("folded-padding", padding.fold_padding),
             quantized_stages.rescale_concatenated,
             make_look_up_tables,
             quantized_stages.express_quantized_as_stages,
             quantized_stages.record_requantization,
             express_as_stages,
-            fuse_silu,
-            _fuse_epilogues,
-            padding.fold_residual_padding,
-            _share_channels,
+            *self._unless_disabled("epilogues", fuse_silu, _fuse_epilogues),
+            *self._unless_disabled("folded-padding", padding.fold_residual_padding),
+            *self._unless_disabled("shared-channels", _share_channels),
         )
 
     def lower(self, node: Node, plan: PlanBuilder) -> None:

@@ -129,7 +129,7 @@ def choose_tiling(work: Workload, sweep: Sweep, panels: Panels) -> Tiling | None
     axes, arithmetic = (sweep.y, sweep.x), arithmetic_of(work.node)
     if sweep.taps == 1 or any(axis.size not in (1, 3) or axis.stride != 1 or axis.span != axis.size for axis in axes):
         return None
-    if arithmetic == "dynamic" or work.options.winograd == "off":
+    if arithmetic == "dynamic" or work.options.winograd == "off" or not work.options.allows("winograd"):
         return None
     tilings = [Tiling(*(outputs if axis.size == 3 else 1 for axis in axes)) for outputs in (4, 2)]
     if work.options.winograd == "auto":
