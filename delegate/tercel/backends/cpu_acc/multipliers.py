@@ -11,6 +11,7 @@ from tercel.backends.cpu_acc.kernels import InstructionSet
 from tercel.backends.cpu_acc.panels import Panels
 from tercel.backends.cpu_acc.workload import Workload
 from tercel.graph.constant import Array, Constant
+from tercel.graph.ir import Node
 from tercel.plan.builder import Word
 
 _LARGEST_HALF = 65504
@@ -65,8 +66,8 @@ def choose_multiplier(work: Workload, rows: int) -> Multiplier:
 
 
 def filter_sums(filters: Constant) -> Constant:
-    """From [filter sets, filters, depth], flat."""
-    return filters.derive("filter sums", lambda values: values.sum(-1, np.int32).ravel())
+    """From [filter sets, filters, depth] or [filters, height, width, channels], flat."""
+    return filters.derive("filter sums", lambda w: w.sum((1, 2, 3) if w.ndim == 4 else -1, np.int32).ravel())
 
 
 def pack_weights(
@@ -95,9 +96,13 @@ def starting_sums(work: Workload, multiplier: Multiplier, filters: Constant | No
         return Constant.of(np.zeros(node.output.channels, np.int32))
     if not multiplier.takes_bytes or filters is None:
         return bias_values(node)
-    zero_point = node.input().affine.zero_point + multiplier.input_offset
+    return bias_less_offset(node, filters, node.input().affine.zero_point + multiplier.input_offset)
+
+
+def bias_less_offset(node: Node, filters: Constant, offset: int) -> Constant:
+    """For a kernel whose inputs are all `offset` too large. The result may wrap."""
 
     def corrected(bias: Array, sums: Array) -> Array:
-        return (bias.ravel() - zero_point * sums.astype(np.int64).reshape(-1, bias.size)).astype(np.int32)  # may wrap
+        return (bias.ravel() - offset * sums.astype(np.int64).reshape(-1, bias.size)).astype(np.int32)
 
-    return bias_values(node).derive(("less sums", zero_point), corrected, filter_sums(filters))
+    return bias_values(node).derive(("less sums", offset), corrected, filter_sums(filters))

@@ -17,13 +17,14 @@ from tercel.backends.cpu_acc.arithmetic import (
 )
 from tercel.backends.cpu_acc.epilogue import describe, epilogue_table
 from tercel.backends.cpu_acc.kernels import l2_cache_bytes
-from tercel.backends.cpu_acc.multipliers import dot_product_of, uses_half_precision
+from tercel.backends.cpu_acc.multipliers import bias_less_offset, dot_product_of, uses_half_precision
 from tercel.backends.cpu_acc.panels import Panels
 from tercel.backends.cpu_acc.sweep import Sweep
+from tercel.backends.cpu_acc.winograd_filters import transformed_filters
 from tercel.backends.cpu_acc.workload import Workload, divide_up, even_size
 from tercel.graph.constant import Array, Constant
 from tercel.graph.cost import multiply_adds_of
-from tercel.graph.ir import Node, Tensor
+from tercel.graph.ir import Tensor
 from tercel.plan.builder import Word
 from tercel.plan.memory import ALIGNMENT, round_up
 
@@ -40,7 +41,6 @@ _MEMORY_BYTES_PER_CYCLE = 4.2
 _CACHE_BYTES_PER_CYCLE = 14.0
 _SMALL_WEIGHT_BYTES = 1 << 20  # a model with such layers usually stays in the last cache
 
-_PIECE_VALUES = 512  # a product this small keeps BLAS from waking its threads, which then spin
 _TILES_SHARE_OF_L2 = 0.6
 _MIN_TASK_TILES, _MAX_TASK_TILES = 12, 64
 
@@ -141,38 +141,6 @@ def choose_tiling(work: Workload, sweep: Sweep, panels: Panels) -> Tiling | None
     return next((each for each in tilings if arithmetic == "float32" or _is_exact(work.node.input(1), each)), None)
 
 
-def _pack(filters: Array, tiling: Tiling, panels: Panels) -> Array:
-    """From [filters, height, width, channels] to [panel][position][depth][columns] items."""
-    transform, divisor, _ = _filter_transform(tiling)
-    positions, taps = transform.shape
-    rows, channels = filters.reshape(1, panels.filters, -1), filters.shape[-1]
-    is_float = filters.dtype == np.float32
-    transform = transform / np.float32(divisor) if is_float else transform
-    direct = (panels.pack(rows) if is_float else panels.pack(rows, channels, 2, 2))[0]
-    values = direct.size // (taps * panels.padded_filters)  # for one filter at one tap
-    packed = np.empty(panels.padded_filters * values * positions, filters.dtype)
-    for first in range(0, panels.filters, panels.columns):
-        begin, end = first * values, (first + panels.columns) * values
-        # Floats hold the integer results exactly, and multiply much faster.
-        panel = direct[begin * taps : end * taps].astype(np.float32, copy=False)
-        piece = math.gcd(panel.size // taps, _PIECE_VALUES)
-        target = packed[begin * positions : end * positions].reshape(positions, -1, piece).swapaxes(0, 1)
-        np.matmul(transform, panel.reshape(taps, -1, piece).swapaxes(0, 1), out=target, casting="unsafe")
-    return packed
-
-
-def _bias(node: Node) -> Constant:
-    """The integer kernel multiplies stored values, so the zero point's share is taken off here. This may wrap."""
-    if arithmetic_of(node) == "float32":
-        return bias_values(node)
-    zero_point = node.input().affine.zero_point
-
-    def corrected(bias: Array, filters: Array) -> Array:
-        return (bias.ravel() - zero_point * filters.sum((1, 2, 3), np.int64)).astype(np.int32)
-
-    return bias_values(node).derive(("less zero point", zero_point), corrected, weight_values(node.input(1)))
-
-
 def _odd_lines(size_bytes: int) -> int:
     """A stride of an odd number of cache lines visits every set of the cache."""
     return round_up(size_bytes, ALIGNMENT) | ALIGNMENT
@@ -181,6 +149,8 @@ def _odd_lines(size_bytes: int) -> int:
 def add_winograd(work: Workload, sweep: Sweep, tiling: Tiling, panels: Panels) -> None:
     node, plan = work.node, work.plan
     source, filters = node.input(), weight_values(node.input(1))
+    # The integer kernel multiplies stored values.
+    bias = bias_values(node) if source.dtype == "float32" else bias_less_offset(node, filters, source.affine.zero_point)
     channels, depth, positions = source.channels, _depth(source), tiling.positions
     padding = np.full(channels, source.affine.zero_point if source.dtype == "int8" else 0, source.dtype)
     tiles_y, tiles_x = tiling.counts(sweep)
@@ -201,10 +171,8 @@ def add_winograd(work: Workload, sweep: Sweep, tiling: Tiling, panels: Panels) -
     sums_stride = _odd_lines(task_tiles * panels.columns * 4)
     args: dict[str, Word] = sweep.image_args() | {
         "in": plan.ref(source),
-        "weights": plan.weights(
-            filters.derive(("winograd", *tiling, *panels.layout), lambda w: _pack(w, tiling, panels))
-        ),
-        "bias": plan.weights(panels.pack_bias(_bias(node))),
+        "weights": plan.weights(transformed_filters(filters, *_filter_transform(tiling)[:2], panels)),
+        "bias": plan.weights(panels.pack_bias(bias)),
         "padding": plan.weights(Constant.of(padding)),
         "epilogue": epilogue_table(work, arithmetic_of(node)),
         "channels": channels,
