@@ -11,6 +11,7 @@ from typing import Any
 from tercel import armnn
 from tercel.errors import TercelError
 from tercel.plan.placement import allowed_cores
+from tercel.tuning.choices import Chooser
 
 MAX_THREADS = 256
 _MAX_CORES = 1024
@@ -43,6 +44,7 @@ class Options:
     enable_internal_profiling: bool = False
     serialize_to_dot: str = ""  # a path
     disabled_optimizations: tuple[str, ...] = ()  # some of OPTIMIZATIONS
+    chooser: Chooser | None = field(default=None, compare=False)  # None leaves every choice at its default
     notes: tuple[str, ...] = field(default=(), compare=False)  # for the user: what was given, and has no effect
 
     def allows(self, optimization: str) -> bool:

@@ -13,13 +13,13 @@ from tercel.backends.cpu_acc.kernels import l2_cache_bytes
 from tercel.backends.cpu_acc.multipliers import Multiplier, choose_multiplier, filter_sums, pack_weights, starting_sums
 from tercel.backends.cpu_acc.panels import Panels
 from tercel.backends.cpu_acc.sweep import Sweep
-from tercel.backends.cpu_acc.workload import Workload, divide_up, even_size
+from tercel.backends.cpu_acc.workload import Workload, divide_up, even_size, sizes_near
 from tercel.graph.constant import Constant
 from tercel.graph.cost import multiply_adds_of
 from tercel.plan.builder import Word
 from tercel.plan.memory import ALIGNMENT, Ref, round_up
 
-_BLOCK_BYTES = 128 << 10  # of a panel, multiplied by all the rows of a band before the next is touched
+_BLOCK_KIB = 128  # of a panel, multiplied by all the rows of a band before the next is touched
 _SMALL_BAND_PIXELS = 96
 _LARGE_BAND_PIXELS = 512
 _BAND_SHARE_OF_L2 = 0.4
@@ -77,6 +77,14 @@ def _segments(runs: _Runs, total: int, value_bytes: int, block_depth: int) -> tu
     return segments, even_size(len(segments), block_depth // length)
 
 
+def _block_depth(work: Workload, panels: Panels, depth: int) -> int:
+    def sizes() -> list[int]:
+        """Blocks that hold a whole panel are all the same."""
+        return [kib for kib in (16, 32, 64, 128, 256, 512) if min(kib, _BLOCK_KIB) << 10 < 4 * depth * panels.columns]
+
+    return (work.choose("block-kib", _BLOCK_KIB, sizes, changes_bits=True) << 10) // (4 * panels.columns)
+
+
 def _band_rows(product: Product, panels: Panels, depth: int, value_bytes: int) -> int:
     """Weights that stay in L2 allow a small band. Others are read again for each band, so it is large."""
     y, x = product.sweep.y, product.sweep.x
@@ -95,9 +103,12 @@ def _split(work: Workload, product: Product, panels: Panels, depth: int, value_b
     band_rows = even_size(y.output, _band_rows(product, panels, depth, value_bytes))
     pixels, matrices = y.output * x.output, len(product.matrices)
     cycles = matrices * max(pixels, 4) * depth * panels.padded_filters / (2 * work.isa.lanes)
-    wanted = divide_up(work.tasks_for(cycles), matrices)
+    threads = work.options.number_of_threads or 1
+    tasks = work.choose("tasks", work.tasks_for(cycles), lambda: [1, *(threads << n for n in range(4) if threads > 1)])
+    wanted = divide_up(tasks, matrices)
     if pixels >= panels.filters:
         band_rows = min(band_rows, divide_up(y.output, wanted))
+    band_rows = work.choose("band-rows", band_rows, lambda: sizes_near(band_rows, y.output))
     return band_rows, divide_up(panels.count, divide_up(wanted, divide_up(y.output, band_rows)))
 
 
@@ -134,7 +145,7 @@ def add_product(work: Workload, product: Product, remark: str) -> None:
     runs = _runs(product, (staged_width or x.length) * pixel_items, pixel_items)
     run_items = round_up(runs.length, multiplier.run_multiple(work.isa)) * value_bytes // 4
     depth = len(runs.offsets) * run_items
-    block_depth = depth if y.output * x.output == 1 else _BLOCK_BYTES // (4 * panels.columns)
+    block_depth = depth if y.output * x.output == 1 else _block_depth(work, panels, depth)
     segments, block_segments = _segments(runs, run_items, value_bytes, block_depth)
     if isinstance(product.weights, Constant):
         filters, weights = product.weights, pack_weights(work, multiplier, panels, product.weights, runs.length)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +22,7 @@ from tercel.backends.cpu_acc.multipliers import bias_less_offset, dot_product_of
 from tercel.backends.cpu_acc.panels import Panels
 from tercel.backends.cpu_acc.sweep import Sweep
 from tercel.backends.cpu_acc.winograd_filters import transformed_filters
-from tercel.backends.cpu_acc.workload import Workload, divide_up, even_size
+from tercel.backends.cpu_acc.workload import Workload, divide_up, even_size, sizes_near
 from tercel.graph.constant import Array, Constant
 from tercel.graph.cost import multiply_adds_of
 from tercel.graph.ir import Tensor
@@ -54,6 +55,10 @@ class Tiling(NamedTuple):
     @property
     def positions(self) -> int:
         return len(_FILTER_TRANSFORMS[self.height][0]) * len(_FILTER_TRANSFORMS[self.width][0])
+
+    @property
+    def name(self) -> str:
+        return f"winograd-{self.height}x{self.width}"
 
     def counts(self, sweep: Sweep) -> tuple[int, int]:
         return divide_up(sweep.y.output, self.height), divide_up(sweep.x.output, self.width)
@@ -132,13 +137,20 @@ def choose_tiling(work: Workload, sweep: Sweep, panels: Panels) -> Tiling | None
     if arithmetic == "dynamic" or work.options.winograd == "off" or not work.options.allows("winograd"):
         return None
     tilings = [Tiling(*(outputs if axis.size == 3 else 1 for axis in axes)) for outputs in (4, 2)]
-    if work.options.winograd == "auto":
-        cycles = {tiling: _winograd_cycles(work, tiling, sweep, panels) for tiling in tilings}
-        direct = _product_cycles(work, sweep.pixels, sweep.taps, panels) / _direct_advantage(work)
-        tilings = sorted((tiling for tiling in tilings if cycles[tiling] < 0.97 * direct), key=cycles.__getitem__)
-    elif work.options.winograd == "f2":
-        tilings = tilings[1:]
-    return next((each for each in tilings if arithmetic == "float32" or _is_exact(work.node.input(1), each)), None)
+
+    def usable(tilings: list[Tiling]) -> Iterator[Tiling]:
+        return (each for each in tilings if arithmetic == "float32" or _is_exact(work.node.input(1), each))
+
+    if work.options.winograd != "auto":
+        return next(usable(tilings[1:] if work.options.winograd == "f2" else tilings), None)
+    cycles = {tiling: _winograd_cycles(work, tiling, sweep, panels) for tiling in tilings}
+    direct = _product_cycles(work, sweep.pixels, sweep.taps, panels) / _direct_advantage(work)
+    faster = sorted((tiling for tiling in tilings if cycles[tiling] < 0.97 * direct), key=cycles.__getitem__)
+    default = next((tiling.name for tiling in usable(faster)), "direct")
+    chosen = work.choose(
+        "algorithm", default, lambda: ["direct", *(tiling.name for tiling in usable(tilings))], changes_bits=True
+    )
+    return next((tiling for tiling in tilings if tiling.name == chosen), None)
 
 
 def _odd_lines(size_bytes: int) -> int:
@@ -159,6 +171,7 @@ def add_winograd(work: Workload, sweep: Sweep, tiling: Tiling, panels: Panels) -
     wanted = work.tasks_for(_winograd_cycles(work, tiling, sweep, panels))
     if tiles >= panels.filters:
         task_tiles = min(task_tiles, max(divide_up(tiles, wanted), _MIN_TASK_TILES // 2))
+    task_tiles = work.choose("task-tiles", task_tiles, lambda: sizes_near(task_tiles, tiles))
     tile_tasks = divide_up(tiles, task_tiles)
     # Each task of a split by columns transforms the same input again, so there is only one for each thread.
     task_panels = divide_up(panels.count, divide_up(min(wanted, work.options.number_of_threads or 1), tile_tasks))

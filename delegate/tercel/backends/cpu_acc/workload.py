@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from tercel.backends.cpu_acc.kernels import InstructionSet
@@ -10,6 +10,7 @@ from tercel.graph.ir import Node
 from tercel.options import Options
 from tercel.plan.builder import PlanBuilder, Word
 from tercel.plan.memory import Ref
+from tercel.tuning.choices import Question, Value
 
 # Several for each thread, so that one which is held up costs little.
 _TASKS_PER_THREAD = 4
@@ -26,6 +27,11 @@ def even_size(total: int, most: int) -> int:
     return divide_up(total, divide_up(total, max(most, 1)))
 
 
+def sizes_near(size: int, total: int) -> list[int]:
+    """Other sizes for the equal pieces of `total`, from a quarter of this one to four times it."""
+    return [even_size(total, wanted) for wanted in (size // 4, size // 2, size * 3 // 2, size * 2, size * 4)]
+
+
 @dataclass(slots=True)
 class Workload:
     node: Node
@@ -37,6 +43,19 @@ class Workload:
         """Into how many tasks to cut a step that takes about this long, for the sake of the threads."""
         threads = self.options.number_of_threads or 1
         return 1 if threads == 1 else max(1, min(threads * _TASKS_PER_THREAD, int(cycles // _MIN_TASK_CYCLES)))
+
+    def choose(
+        self, name: str, default: Value, alternatives: Callable[[], Iterable[Value]], *, changes_bits: bool = False
+    ) -> Value:
+        """The default, unless tuning finds one of the alternatives faster. Each of them must give right results.
+
+        Tuning files hold the name and the value, so neither may change its meaning. A choice that may change the
+        rounding of floats says so, and is then the same for any number of threads.
+        """
+        if self.options.chooser is None:
+            return default
+        threads = None if changes_bits else self.options.number_of_threads or 1
+        return self.options.chooser.choose(Question(self.node, self.isa.name, threads, name), default, alternatives)
 
     def table(self, layout: str, rows: Iterable[dict[str, Word]]) -> Ref:
         """An array of one of the structs that the kernel table lists, for the next step."""

@@ -1,0 +1,1 @@
+"""Choices that a backend leaves open for each layer, and the file that holds the measured ones."""
