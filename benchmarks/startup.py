@@ -1,0 +1,97 @@
+"""Measures the time to the first result and the peak memory of stock and of tercel, each in a fresh process.
+
+    python benchmarks/startup.py MODEL... [--option KEY=VALUE] [--repeats N]
+
+The clock starts with numpy and the runtime imported and with bytecode cached, so `import tercel` counts. Each figure is
+the least of the repeats. The exit code is 1 if a model is over a bound.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from tercel.tools.runtime import RUNTIMES, load_runtime
+
+# It imports nothing that tercel would otherwise pay for. The peak in getrusage would include the parent's.
+CHILD = """
+import importlib, sys, time, numpy
+_, runtime, model, side, *options = sys.argv
+runtime = importlib.import_module(runtime)
+begin = time.perf_counter()
+delegates = []
+if side == "tercel":
+    import tercel
+    delegates = [runtime.load_delegate(tercel.library_path(), dict(each.split("=", 1) for each in options))]
+interpreter = runtime.Interpreter(model_path=model, experimental_delegates=delegates, num_threads=1)
+interpreter.allocate_tensors()
+for detail in interpreter.get_input_details():
+    interpreter.set_tensor(detail["index"], numpy.zeros(detail["shape"], detail["dtype"]))
+interpreter.invoke()
+seconds = time.perf_counter() - begin
+peak = next(line for line in open("/proc/self/status") if line.startswith("VmHWM"))
+print([seconds * 1000, int(peak.split()[1]) / 1024])
+"""
+MOST_MEMORY_RATIO = 2
+
+
+class Start(NamedTuple):
+    milliseconds: float
+    peak_mebibytes: float
+
+
+def measure(model: Path, side: str, options: list[str], bytecode: str) -> Start:
+    environment = os.environ | {"PYTHONPYCACHEPREFIX": bytecode, "PYTHONDONTWRITEBYTECODE": ""}
+    command = [sys.executable, "-c", CHILD, RUNTIMES[load_runtime().name], str(model), side, *options]
+    child = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    if child.returncode:
+        sys.exit(f"{side} failed on {model}:\n{child.stderr}")
+    return Start(*json.loads(child.stdout.splitlines()[-1]))
+
+
+def most_milliseconds(stock: Start, options: list[str]) -> float:
+    has_saved_plan = any(option.startswith("cached-network-filepath=") for option in options)
+    return stock.milliseconds + 30 if has_saved_plan else 3 * stock.milliseconds + 150
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("models", nargs="+", type=Path, metavar="MODEL")
+    parser.add_argument(
+        "--option", action="append", default=[], metavar="KEY=VALUE", help="{model} stands for the file's stem"
+    )
+    parser.add_argument("--repeats", type=int, default=3)
+    arguments = parser.parse_args()
+    if arguments.repeats < 1 or not all("=" in option for option in arguments.option):
+        parser.error("--repeats must be positive, and each --option KEY=VALUE")
+
+    print(f"{'':24}{'first result, ms':^27}{'peak memory, MiB':^27}")
+    print(f"{'model':24}" + "".join(f"{title:>9}" for title in ("stock", "tercel", "bound", "stock", "tercel", "ratio")))
+    misses = 0
+    with tempfile.TemporaryDirectory() as bytecode:
+        for number, model in enumerate(arguments.models):
+            options = [option.replace("{model}", model.stem) for option in arguments.option]
+            if number == 0:
+                measure(model, "tercel", options, bytecode)
+            runs = [
+                [measure(model, side, options, bytecode) for side in ("stock", "tercel")]
+                for _ in range(arguments.repeats)
+            ]
+            stock, ours = (Start(*map(min, zip(*side, strict=True))) for side in zip(*runs, strict=True))
+            bound, ratio = most_milliseconds(stock, options), ours.peak_mebibytes / stock.peak_mebibytes
+            is_over = ours.milliseconds > bound or ratio > MOST_MEMORY_RATIO
+            misses += is_over
+            figures = stock.milliseconds, ours.milliseconds, bound, stock.peak_mebibytes, ours.peak_mebibytes
+            row = "".join(f"{figure:9.0f}" for figure in figures)
+            print(f"{model.stem:24}{row}{ratio:9.2f}{'  over' if is_over else ''}", flush=True)
+    return int(misses > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
