@@ -72,7 +72,9 @@ def main() -> int:
         parser.error("--repeats must be positive, and each --option KEY=VALUE")
 
     print(f"{'':24}{'first result, ms':^27}{'peak memory, MiB':^27}")
-    print(f"{'model':24}" + "".join(f"{title:>9}" for title in ("stock", "tercel", "bound", "stock", "tercel", "ratio")))
+    print(
+        f"{'model':24}" + "".join(f"{title:>9}" for title in ("stock", "tercel", "bound", "stock", "tercel", "ratio"))
+    )
     misses = 0
     with tempfile.TemporaryDirectory() as bytecode:
         for number, model in enumerate(arguments.models):

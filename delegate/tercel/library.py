@@ -2,7 +2,7 @@
 
 import ctypes
 import functools
-from pathlib import Path
+import os
 
 import tercel
 from tercel.errors import TercelError
@@ -15,9 +15,9 @@ def library_path() -> str:
     """The path to give to `load_delegate`."""
     # An editable install spreads the package over two folders.
     for folder in tercel.__path__:
-        path = Path(folder, _FILE_NAME).absolute()
-        if path.is_file():
-            return str(path)
+        path = os.path.abspath(os.path.join(folder, _FILE_NAME))
+        if os.path.isfile(path):
+            return path
     raise TercelError(f"{_FILE_NAME} is missing from {tercel.__path__[0]}: build it with `pip install .` in a clone")
 
 

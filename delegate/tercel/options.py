@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from tercel import armnn
 from tercel.errors import TercelError
 from tercel.plan.placement import allowed_cores
+from tercel.records import dataclass
 from tercel.tuning.choices import Chooser
 
 MAX_THREADS = 256

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 
-
-def read_words(path: str | Path) -> list[str]:
+def read_words(path: str) -> list[str]:
     """Nothing if the file is missing or cannot be read."""
     try:
-        return Path(path).read_text(errors="replace").split()
+        with open(path, "rb") as file:
+            return file.read().decode(errors="replace").split()
     except OSError:
         return []

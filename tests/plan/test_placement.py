@@ -17,7 +17,7 @@ def machine(root, files):
     for name, text in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(f"{text}\n")
-    return root
+    return str(root)
 
 
 def speeds(values, name="cpu_capacity"):

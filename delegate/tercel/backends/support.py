@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 
 from tercel.graph.ir import Node, Tensor
 from tercel.graph.ops import OPERATORS
+from tercel.records import dataclass
 
 
 @dataclass(frozen=True)
@@ -32,22 +33,26 @@ class Row:
     conditions: tuple[Condition, ...] = ()
 
 
-def _matches(patterns: list[str], tensors: Sequence[Tensor | None]) -> bool:
+_Types = tuple[str | None, ...]  # None for a tensor that is left out
+
+
+def _matches(patterns: list[str], types: _Types) -> bool:
     if patterns and patterns[-1].endswith("..."):
-        patterns = patterns[:-1] + [patterns[-1][:-3]] * max(1, len(tensors) - len(patterns) + 1)
-    if len(tensors) > len(patterns):
+        patterns = patterns[:-1] + [patterns[-1][:-3]] * max(1, len(types) - len(patterns) + 1)
+    if len(types) > len(patterns):
         return False
-    padded = [*tensors, *[None] * (len(patterns) - len(tensors))]
+    padded = [*types, *[None] * (len(patterns) - len(types))]
     return all(
-        pattern.endswith("?") if tensor is None else pattern == "any" or tensor.dtype in pattern.rstrip("?").split("|")
-        for pattern, tensor in zip(patterns, padded, strict=True)
+        pattern.endswith("?") if dtype is None else pattern == "any" or dtype in pattern.rstrip("?").split("|")
+        for pattern, dtype in zip(patterns, padded, strict=True)
     )
 
 
-def _accepts_types(row: Row, node: Node) -> bool:
-    for dtype in row.types:
-        inputs, outputs = (side.split(", ") for side in row.signature.replace("T", dtype).split(" -> "))
-        if _matches(inputs, node.inputs) and _matches(outputs, node.outputs):
+@functools.lru_cache(maxsize=1024)
+def _accepts_types(signature: str, choices: tuple[str, ...], input_types: _Types, output_types: _Types) -> bool:
+    for dtype in choices:
+        inputs, outputs = (side.split(", ") for side in signature.replace("T", dtype).split(" -> "))
+        if _matches(inputs, input_types) and _matches(outputs, output_types):
             return True
     return False
 
@@ -73,8 +78,9 @@ class LayerSupport:
             if tensor.encoding:
                 return f"{tensor.encoding} tensors are not supported"
         reason = None
+        types = [tuple([tensor and tensor.dtype for tensor in side]) for side in (node.inputs, node.outputs)]
         for row in self.rows[node.op]:
-            if _accepts_types(row, node):
+            if _accepts_types(row.signature, row.types, *types):
                 failed = next((condition for condition in row.conditions if not condition.holds(node)), None)
                 if failed is None:
                     return None

@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+if TYPE_CHECKING:
+    from hashlib import blake2b
+
+    Array = np.ndarray[Any, np.dtype[Any]]
+else:
+    Array = np.ndarray
+    try:
+        from _blake2 import blake2b  # what hashlib offers, without loading OpenSSL
+    except ImportError:
+        from hashlib import blake2b
 
 
 def digest(*parts: object) -> str:
     """A short name for the parts, which must have a `repr` that shows their whole value."""
-    return hashlib.blake2b(repr(parts).encode(), digest_size=16).hexdigest()
+    return blake2b(repr(parts).encode(), digest_size=16).hexdigest()
 
 
 def array_at(address: int, shape: tuple[int, ...], dtype: str, *, writable: bool = False) -> Array:
@@ -45,7 +52,7 @@ class Constant:
     @classmethod
     def of(cls, array: Array, *, per_shape: bool = False) -> Constant:
         """Wraps an array, keyed by its contents."""
-        content = hashlib.blake2b(array.tobytes(), digest_size=16).hexdigest()
+        content = blake2b(array.tobytes(), digest_size=16).hexdigest()
         return cls(f"{content}{array.dtype.str}{array.shape}", lambda: array, per_shape=per_shape)
 
     def read(self) -> Array:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from tercel.graph.ir import INTERMEDIATES, Node, Quantization, Tensor
 from tercel.graph.ops import OPERATORS
 from tercel.host.names import BUILTIN_OPERATORS, NUMPY_TYPES, TENSOR_TYPES, name_of
 from tercel.host.sparse import Level, Sparsity
+from tercel.records import dataclass
 
 Record = dict[str, Any]
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import sys
 from collections import Counter
 from collections.abc import Iterable
@@ -16,11 +15,10 @@ from tercel.host.report import NodeReport, TensorReport
 from tercel.options import SEVERITIES, Options
 from tercel.text import printable
 
-_LEVELS = dict(
-    zip(SEVERITIES, (5, logging.DEBUG, logging.INFO, logging.WARNING, logging.ERROR, logging.CRITICAL), strict=True)
-)
+# The logging module's numbers. It is slow to import, and most models give nothing to say.
+INFO, WARNING = 20, 30
+_LEVELS = dict(zip(SEVERITIES, (5, 10, INFO, WARNING, 40, 50), strict=True))
 _MAX_KINDS = 6  # of operator, in the one-line warning
-_logger = logging.getLogger("tercel")
 _warned_about: set[str] = set()
 
 
@@ -29,22 +27,24 @@ def explain(error: BaseException) -> str:
 
 
 def log(options: Options, level: int, message: str) -> None:
-    threshold = _LEVELS[options.logging_severity]
+    import logging
+
+    logger, threshold = logging.getLogger("tercel"), _LEVELS[options.logging_severity]
     # A script that asks for detail gets it whatever the logger's level, which is WARNING unless it is set.
-    if level < threshold or (threshold >= logging.WARNING and not _logger.isEnabledFor(level)):
+    if level < threshold or (threshold >= WARNING and not logger.isEnabledFor(level)):
         return
     text = f"tercel: {printable(message)}"
-    if _logger.hasHandlers():
-        _logger.handle(_logger.makeRecord(_logger.name, level, __file__, 0, text, (), None))
+    if logger.hasHandlers():
+        logger.handle(logger.makeRecord(logger.name, level, __file__, 0, text, (), None))
     elif sys.stderr is not None:
         print(text, file=sys.stderr)
 
 
 def _warn_once(options: Options, message: str) -> None:
     """Once in a process, however many delegates and interpreters it makes."""
-    if message not in _warned_about and _LEVELS[options.logging_severity] <= logging.WARNING:
+    if message not in _warned_about and _LEVELS[options.logging_severity] <= WARNING:
         _warned_about.add(message)
-        log(options, logging.WARNING, message)
+        log(options, WARNING, message)
 
 
 def pass_on_notes(options: Options) -> None:
@@ -56,7 +56,7 @@ def fall_back(options: Options, reason: str) -> None:
     """Reports that a whole subgraph is left to TFLite."""
     if options.disable_tflite_runtime_fallback:
         raise TercelError(f"disable-tflite-runtime-fallback is set, but {reason}")
-    log(options, logging.WARNING, f"TFLite runs every operator, because {reason}")
+    log(options, WARNING, f"TFLite runs every operator, because {reason}")
 
 
 def _shapes(tensors: Iterable[TensorReport | None]) -> str:
@@ -87,14 +87,14 @@ def _warn_of_declined(options: Options, subgraphs: list[_Summary]) -> None:
     """Once for each model in a process, however many subgraphs and interpreters it has."""
     nodes = [node for subgraph in subgraphs for node in subgraph.nodes]
     declined = _declined(nodes)
-    if not declined or _LEVELS[options.logging_severity] != logging.WARNING:
+    if not declined or _LEVELS[options.logging_severity] != WARNING:
         return
     fingerprint = digest(nodes, [subgraph.constants for subgraph in subgraphs])
     if fingerprint not in _warned_about:
         _warned_about.add(fingerprint)
         share = f"{len(declined)} of {len(nodes)} operators"
         advice = "set the option logging-severity to info for the reasons"
-        log(options, logging.WARNING, f"TFLite runs {share} itself ({_kinds(declined)}); {advice}")
+        log(options, WARNING, f"TFLite runs {share} itself ({_kinds(declined)}); {advice}")
 
 
 def _warn_of_unknown_tensors(options: Options, subgraphs: list[_Summary]) -> None:
@@ -105,7 +105,7 @@ def _warn_of_unknown_tensors(options: Options, subgraphs: list[_Summary]) -> Non
             similar = difflib.get_close_matches(item, [name for subgraph in subgraphs for name in subgraph.names], 1)
             hint = f"did you mean {similar[0]!r}?" if similar else "get_tensor_details() lists them"
             kind = "index" if item.lstrip("-").isdecimal() else "name"
-            log(options, logging.WARNING, f"keep-tensors: no operator uses a tensor with the {kind} {item!r}; {hint}")
+            log(options, WARNING, f"keep-tensors: no operator uses a tensor with the {kind} {item!r}; {hint}")
 
 
 def _warn_of_reference_backend(options: Options, subgraphs: list[_Summary]) -> None:
@@ -132,13 +132,13 @@ def announce(claim: Claim) -> None:
     if declined and options.disable_tflite_runtime_fallback:
         details = "; ".join(f"{node.index} {node.op} ({node.reason})" for node in declined)
         raise TercelError(f"disable-tflite-runtime-fallback is set, but {share} are declined: {details}")
-    if _LEVELS[options.logging_severity] <= logging.INFO:
+    if _LEVELS[options.logging_severity] <= INFO:
         for node in declined:
             shapes = f"{_shapes(node.inputs)} -> {_shapes(node.outputs)}"
-            log(options, logging.INFO, f"declined operator {node.index} {node.op} ({shapes}): {node.reason}")
+            log(options, INFO, f"declined operator {node.index} {node.op} ({shapes}): {node.reason}")
         shares = Counter(node.backend for node in nodes if node.backend)
         backends = f" ({', '.join(f'{count} on {name}' for name, count in shares.items())})" if shares else ""
-        log(options, logging.INFO, f"claimed {len(nodes) - len(declined)} of {len(nodes)} operators{backends}")
+        log(options, INFO, f"claimed {len(nodes) - len(declined)} of {len(nodes)} operators{backends}")
     tensors = claim.subgraph.tensors.values()
     constants = [tensor.constant.key for tensor in tensors if tensor.constant]
     unmatched = {item for item, matches in claim.named.items() if not matches}

@@ -6,9 +6,11 @@ import ctypes
 import sys
 import weakref
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from types import FrameType
 from typing import TYPE_CHECKING
+
+from tercel.records import dataclass
 
 if TYPE_CHECKING:
     from tercel.host.report import SubgraphReport

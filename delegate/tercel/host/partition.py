@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-import logging
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -16,7 +15,7 @@ from tercel.errors import ShapeError, TooLargeError
 from tercel.graph.constant import Constant
 from tercel.graph.ir import Graph, Node, Shape, Tensor
 from tercel.host.claim import Claim
-from tercel.host.log import explain, log
+from tercel.host.log import WARNING, explain, log
 from tercel.host.report import PartitionReport
 from tercel.plan.plan import Plan
 
@@ -126,5 +125,5 @@ class Partition:
         if not self._claim.model.has_left_cpu_acc:
             self._claim.model.has_left_cpu_acc = True
             which = f"the partition that begins with operator {self._report.nodes[0]}"
-            log(self._claim.options, logging.WARNING, f"{which} runs on CpuRef, slowly: compiling it failed ({cause})")
+            log(self._claim.options, WARNING, f"{which} runs on CpuRef, slowly: compiling it failed ({cause})")
         return compiled

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import bisect
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from tercel.records import dataclass
 
 NULL_SLOT, ARENA_SLOT, TABLE_SLOT, FIRST_BAND_SLOT = range(4)
 BAND_SLOTS = 16

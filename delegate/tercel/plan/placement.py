@@ -7,7 +7,6 @@ import itertools
 import math
 import os
 from collections.abc import Collection, Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 from tercel.system_files import read_words
@@ -27,37 +26,38 @@ def allowed_cores() -> set[int]:
     return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
 
 
-def _positive_numbers(*paths: Path) -> list[int]:
+def _positive_numbers(*paths: str) -> list[int]:
     """All the words of the files, or nothing if any is not such a number."""
     words = [word for path in paths for word in read_words(path) or [""]]
     return [int(word) for word in words] if all(word.isdecimal() and int(word) for word in words) else []
 
 
 @functools.cache
-def _speeds(root: Path, cores: tuple[int, ...]) -> dict[int, int]:
+def _speeds(root: str, cores: tuple[int, ...]) -> dict[int, int]:
     """By the first measure that every core has and that tells some apart. Empty if there is none."""
     for name in _SPEED_FILES:
-        speeds = _positive_numbers(*(root / f"sys/devices/system/cpu/cpu{core}" / name for core in cores))
+        speeds = _positive_numbers(*(f"{root}/sys/devices/system/cpu/cpu{core}/{name}" for core in cores))
         if len(speeds) == len(cores) and len(set(speeds)) > 1:
             return dict(zip(cores, speeds, strict=True))
     return {}
 
 
-def _control_groups(root: Path) -> Iterator[Path]:
+def _control_groups(root: str) -> Iterator[str]:
     """The folders of the process's groups and their ancestors. In a container, its own is often the top one."""
-    for line in read_words(root / "proc/self/cgroup"):
+    for line in read_words(f"{root}/proc/self/cgroup"):
         _, controllers, group = [*line.split(":", 2), "", ""][:3]
         if not controllers or "cpu" in controllers.split(","):
-            relative = Path(group.lstrip("/"))
-            yield from (root / "sys/fs/cgroup" / controllers / folder for folder in (relative, *relative.parents))
+            names = [name for name in group.split("/") if name]
+            for depth in range(len(names) + 1):
+                yield os.path.join(f"{root}/sys/fs/cgroup", controllers, *names[:depth])
 
 
 @functools.cache
-def _cpu_quota(root: Path) -> float:
+def _cpu_quota(root: str) -> float:
     """In cores."""
     quotas = (
-        _positive_numbers(group / "cpu.max")
-        or _positive_numbers(group / "cpu.cfs_quota_us", group / "cpu.cfs_period_us")
+        _positive_numbers(f"{group}/cpu.max")
+        or _positive_numbers(f"{group}/cpu.cfs_quota_us", f"{group}/cpu.cfs_period_us")
         for group in _control_groups(root)
     )
     return min((quota[0] / quota[1] for quota in quotas if len(quota) == 2), default=math.inf)
@@ -71,8 +71,8 @@ def _fastest(speeds: dict[int, int], threads: int) -> tuple[int, ...]:
     return tuple(chosen) if len(chosen) < len(ranked) else ()
 
 
-def place(threads: int, affinity: str | tuple[int, ...], allowed: Collection[int], root: Path = Path("/")) -> Placement:
-    """`affinity` is the option: "auto", "off" or some cores."""
+def place(threads: int, affinity: str | tuple[int, ...], allowed: Collection[int], root: str = "") -> Placement:
+    """`affinity` is the option: "auto", "off" or some cores. `root` goes before the system's paths."""
     if affinity == "off":
         return Placement(threads)
     # Threads beyond a quota use it up by spinning, and then all of them are stopped.

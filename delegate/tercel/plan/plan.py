@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from tercel.graph.constant import Array
 from tercel.graph.ir import Graph, Node, Shape
 from tercel.plan.weights import PackedWeights
+from tercel.records import dataclass
 
 
 @dataclass(frozen=True)

@@ -5,25 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tercel.backends.base import Backend
-from tercel.backends.cpu_acc import (
-    convolution,
-    elementwise,
-    gather,
-    interleave,
-    matmul,
-    movement,
-    normalization,
-    pooling,
-    quantized_stages,
-    recurrent,
-    reduction,
-    resize,
-    volume,
-)
+from tercel.backends.cpu_acc import convolution, elementwise, matmul, pooling, quantized_stages, volume
 from tercel.backends.cpu_acc.kernels import instruction_set
 from tercel.backends.cpu_acc.look_up_tables import make_look_up_tables
 from tercel.backends.cpu_acc.support import SUPPORT, slower_than_stock
 from tercel.backends.cpu_acc.workload import Workload
+from tercel.backends.families import find_in_families
 from tercel.backends.quantization import is_dynamic_range
 from tercel.graph.ir import Node
 from tercel.passes import batch_norm, cleanup, decompose, dilation, layout, padding, unsigned
@@ -34,17 +21,11 @@ from tercel.plan.builder import PlanBuilder
 _LOWERINGS: dict[str, Callable[[Workload], None]] = {
     **convolution.LOWERINGS,
     **elementwise.LOWERINGS,
-    **gather.LOWERINGS,
-    **resize.LOWERINGS,
-    **interleave.LOWERINGS,
-    **volume.LOWERINGS,
     **matmul.LOWERINGS,
-    **movement.LOWERINGS,
-    **normalization.LOWERINGS,
     **pooling.LOWERINGS,
-    **recurrent.LOWERINGS,
-    **reduction.LOWERINGS,
+    **volume.LOWERINGS,
 }
+_OTHER_FAMILIES = ("movement", "normalization", "reduction", "resize", "gather", "interleave", "recurrent")
 
 
 def _takes_slices(node: Node) -> bool:
@@ -107,4 +88,5 @@ class CpuAcc(Backend):
         )
 
     def lower(self, node: Node, plan: PlanBuilder) -> None:
-        _LOWERINGS[node.op](Workload(node, plan, instruction_set(self.options.isa), self.options))
+        lower = _LOWERINGS.get(node.op) or find_in_families(node.op, "LOWERINGS", __package__, _OTHER_FAMILIES)
+        lower(Workload(node, plan, instruction_set(self.options.isa), self.options))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +17,7 @@ from tercel.graph.constant import Constant
 from tercel.graph.cost import multiply_adds_of
 from tercel.plan.builder import Word
 from tercel.plan.memory import ALIGNMENT, Ref, round_up
+from tercel.records import dataclass
 
 _BLOCK_KIB = 128  # of a panel, multiplied by all the rows of a band before the next is touched
 _SMALL_BAND_PIXELS = 96

@@ -7,12 +7,12 @@ import functools
 import json
 import re
 import struct
-from dataclasses import dataclass
 from typing import Any
 
 from tercel.library import native
 from tercel.plan.builder import KernelId, Word
 from tercel.plan.memory import NULL
+from tercel.records import dataclass
 
 _DEFAULT_L2_BYTES = 512 << 10
 
@@ -44,6 +44,7 @@ class InstructionSet:
     kernels: dict[str, Kernel]
 
 
+@functools.cache  # most kernels share theirs with many others
 def _parse_layout(declaration: str) -> dict[str, Word]:
     return {
         name.strip(): NULL if kind == "Ref" else 0

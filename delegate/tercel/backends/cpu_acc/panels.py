@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from tercel.backends.cpu_acc.kernels import InstructionSet
 from tercel.backends.cpu_acc.workload import divide_up, even_size
 from tercel.graph.constant import Array, Constant
 from tercel.plan.memory import round_up
+from tercel.records import dataclass
 
 
 @dataclass(frozen=True)

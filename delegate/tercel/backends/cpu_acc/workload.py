@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 
 from tercel.backends.cpu_acc.kernels import InstructionSet
 from tercel.graph.ir import Node
 from tercel.options import Options
 from tercel.plan.builder import PlanBuilder, Word
 from tercel.plan.memory import Ref
+from tercel.records import dataclass
 from tercel.tuning.choices import Question, Value
 
 # Several for each thread, so that one which is held up costs little.

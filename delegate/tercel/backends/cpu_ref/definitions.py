@@ -6,35 +6,21 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tercel.backends.cpu_ref import (
-    dynamic_range,
-    elementwise,
-    layout,
-    matrices,
-    quantized,
-    recurrent,
-    reductions,
-    windows,
-)
+from tercel.backends.cpu_ref import dynamic_range, elementwise, quantized
 from tercel.backends.cpu_ref.transposed import equivalent_convolution
+from tercel.backends.families import find_in_families
 from tercel.backends.quantization import STORED_RANGES, is_dynamic_range, quantized_bounds
 from tercel.graph.constant import Array
 from tercel.graph.ir import Node
 from tercel.graph.ops.activations import FUSED_ACTIVATION, activation_bounds
 
 # A definition takes the node and then its inputs. It gives one array, or a list if the operator has several outputs.
-DEFINITIONS: dict[str, Callable[..., Array | list[Array]]] = {
-    **elementwise.DEFINITIONS,
-    **layout.DEFINITIONS,
-    **matrices.DEFINITIONS,
-    **recurrent.DEFINITIONS,
-    **reductions.DEFINITIONS,
-    **windows.DEFINITIONS,
-}
+_Definition = Callable[..., "Array | list[Array]"]
+_FAMILIES = ("elementwise", "layout", "reductions", "matrices", "windows", "recurrent")
 
 
 def _compute(node: Node, inputs: Sequence[Array | None]) -> Array | list[Array]:
-    definition = DEFINITIONS[node.op]
+    definition: _Definition = find_in_families(node.op, "DEFINITIONS", __package__, _FAMILIES)
     if node.op in quantized.FORMS and node.output.dtype in STORED_RANGES and node.output.quantization:
         return quantized.FORMS[node.op](definition, node, *inputs)
     if is_dynamic_range(node):

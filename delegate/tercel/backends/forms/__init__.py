@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import replace
 
 from tercel.backends.forms import elementwise, layers, layout, recurrent
 from tercel.backends.support import Condition, Row
@@ -15,9 +14,11 @@ def forms(
     ops: Collection[str] | None = None, *conditions: Condition, types: Collection[str] | None = None
 ) -> list[Row]:
     """The rows of these operators, or of all, with T narrowed to these types and with a backend's conditions added."""
+    if ops is None and types is None and not conditions:
+        return list(_ROWS)
     rows = []
-    for form in _ROWS:
+    for form in (form for form in _ROWS if ops is None or form.op in ops):
         kept = tuple(dtype for dtype in form.types if types is None or dtype in types)
-        if kept and (ops is None or form.op in ops):
-            rows.append(replace(form, types=kept, conditions=(*form.conditions, *conditions)))
+        if kept:
+            rows.append(Row(form.op, form.signature, kept, (*form.conditions, *conditions)))
     return rows

@@ -1,0 +1,31 @@
+"""`dataclass` for the modules that the delegate loads.
+
+The standard decorator compiles up to six methods for each class, which made up a third of the time to load. This one
+compiles only `__init__`. The type checker alone enforces `frozen`.
+"""
+
+import dataclasses
+import operator
+from typing import TYPE_CHECKING
+
+__all__ = ["dataclass"]
+
+if TYPE_CHECKING:
+    from dataclasses import dataclass
+else:
+
+    def _show(self):
+        members = (f"{each.name}={getattr(self, each.name)!r}" for each in dataclasses.fields(self) if each.repr)
+        return f"{type(self).__qualname__}({', '.join(members)})"
+
+    def dataclass(cls=None, *, eq=True, frozen=False, slots=False):
+        if cls is None:
+            return lambda cls: dataclass(cls, eq=eq, frozen=frozen, slots=slots)
+        cls.__doc__ = cls.__doc__ or cls.__name__  # or one is made from the signature, slowly
+        cls = dataclasses.dataclass(cls, repr=False, eq=False, slots=slots)
+        cls.__repr__ = _show
+        if eq:
+            key = operator.attrgetter(*(each.name for each in dataclasses.fields(cls) if each.compare))
+            cls.__eq__ = lambda self, other: key(self) == key(other) if type(other) is type(self) else NotImplemented
+            cls.__hash__ = (lambda self: hash(key(self))) if frozen else None
+        return cls
