@@ -53,7 +53,9 @@ def squash(net: tercel.Network, x: Tensor, number: int) -> Tensor:
 
 
 def convolve_or_decline(net: tercel.Network, x: Tensor, number: int) -> Tensor:
-    return net.op("LOCAL_RESPONSE_NORMALIZATION", x, bias=1.0, shape=x.shape) if number % 2 else convolve(net, x, number)
+    return (
+        net.op("LOCAL_RESPONSE_NORMALIZATION", x, bias=1.0, shape=x.shape) if number % 2 else convolve(net, x, number)
+    )
 
 
 Layer = Callable[[tercel.Network, Tensor, int], Tensor]

@@ -53,8 +53,8 @@ class Partition:
         self.outputs = _indices(leaving | (made & claim.kept))
         self.early_outputs = _indices(made & claim.early_values)
         self.spent = _indices({tensor for node in self._nodes for tensor in claim.spent_after.get(node, ())} - made)
-        in_arena = subgraph.outputs | {tensor.index for tensor in leaving if tensor in claim.spent}
-        self.inner = [index for index in _indices(made) if index not in in_arena]
+        hidden = made - (leaving & claim.spent)
+        self.inner = [index for index in _indices(hidden) if index not in subgraph.outputs]
 
         self._weights: dict[int, object] = {}  # the most recently used come last
         self._most_weights = 0

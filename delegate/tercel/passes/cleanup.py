@@ -31,10 +31,12 @@ def _is_no_op(node: Node) -> bool:
 
 
 def remove_no_ops(editor: Editor) -> None:
+    equals: dict[Tensor, Tensor] = {}
     for node in editor.nodes(*_SHAPE_CHANGING, *_NEUTRAL_OPERANDS, "TRANSPOSE"):
         if _is_no_op(node):
             editor.remove(node, "it changes nothing")
-            editor.redirect(node.output, node.input())
+            equals[node.output] = equals.get(node.input(), node.input())
+    editor.redirect(equals)
 
 
 def _identity(tensor: Tensor | None) -> object:
@@ -43,19 +45,21 @@ def _identity(tensor: Tensor | None) -> object:
 
 def merge_common_subexpressions(editor: Editor) -> None:
     seen: dict[object, list[Node]] = {}
+    equals: dict[Tensor, Tensor] = {}
     for node in editor.nodes():
         if any(tensor.is_variable for tensor in node.reads()):
             continue
-        candidates = seen.setdefault((node.op, *map(_identity, node.inputs)), [])
-        for earlier in candidates:
-            forms = ([(t.dtype, t.quantization) for t in each.outputs] for each in (node, earlier))
-            if node.attrs == earlier.attrs and next(forms) == next(forms):
-                editor.remove(node, f"the same as operator {earlier.sources[0]}")
-                for old, new in zip(node.outputs, earlier.outputs, strict=True):
-                    editor.redirect(old, new)
-                break
+        inputs = [_identity(tensor and equals.get(tensor, tensor)) for tensor in node.inputs]
+        forms = [(tensor.dtype, tensor.quantization) for tensor in node.outputs]
+        # Some attributes have no hash. These keep the many readers of one tensor from all being compared.
+        numbers = [value for value in node.attrs.values() if type(value) in (int, float)]
+        candidates = seen.setdefault((node.op, *inputs, *forms, *numbers), [])
+        if earlier := next((each for each in candidates if each.attrs == node.attrs), None):
+            editor.remove(node, f"the same as operator {earlier.sources[0]}")
+            equals.update(zip(node.outputs, earlier.outputs, strict=True))
         else:
             candidates.append(node)
+    editor.redirect(equals)
 
 
 def remove_dead_code(editor: Editor) -> None:

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from tercel.graph.ir import Graph, Node, Tensor
+
+# Each fusion copies what its node has gathered so far, so a chain without a limit would take quadratic time. Nothing
+# is left to gain at this length.
+MOST_FUSED = 64
 
 
 class Editor:
@@ -18,6 +22,7 @@ class Editor:
         self.removed: dict[int, str] = {}  # for each TFLite node that is no longer needed, why
         self._order: dict[Node, tuple[int, ...]] = {}
         self._ops_seen: set[str] = set()
+        self._outputs = set(graph.outputs)
         self._producers: dict[Tensor, Node] = {}
         self._users: defaultdict[Tensor, list[Node]] = defaultdict(list)
         for position, node in enumerate(graph.nodes):
@@ -39,14 +44,14 @@ class Editor:
         return self._users[tensor]
 
     def is_output(self, tensor: Tensor) -> bool:
-        return tensor in self.graph.outputs
+        return tensor in self._outputs
 
     def private_producer(self, tensor: Tensor, *ops: str, reads: int = 1) -> Node | None:
         """The tensor's producer, if it is one of `ops` and nothing but the caller's node needs the tensor."""
         node = self.producer(tensor)
         if node is None or node.op not in ops or len(self._users[tensor]) != reads or self.is_output(tensor):
             return None
-        return node
+        return node if len(node.sources) < MOST_FUSED else None
 
     @contextmanager
     def rewiring(self, node: Node) -> Iterator[None]:
@@ -67,15 +72,17 @@ class Editor:
         self._extract(node)
         self.removed.update(dict.fromkeys(node.sources, why))
 
-    def redirect(self, old: Tensor, new: Tensor) -> None:
-        """Makes everything that needs `old` use `new`, which has the same contents."""
-        for user in dict.fromkeys(self._users[old]):
+    def redirect(self, equals: Mapping[Tensor, Tensor]) -> None:
+        """Makes everything that needs a key use its value, which has the same contents and is not a key."""
+        for user in dict.fromkeys(user for old in equals for user in self._users[old]):
             with self.rewiring(user):
-                user.inputs = [new if tensor is old else tensor for tensor in user.inputs]
+                user.inputs = [tensor and equals.get(tensor, tensor) for tensor in user.inputs]
                 user.epilogue = [
-                    stage._replace(operand=new) if stage.operand is old else stage for stage in user.epilogue
+                    stage._replace(operand=equals[stage.operand]) if stage.operand in equals else stage
+                    for stage in user.epilogue
                 ]
-        self.graph.outputs = [new if tensor is old else tensor for tensor in self.graph.outputs]
+        self.graph.outputs = [equals.get(tensor, tensor) for tensor in self.graph.outputs]
+        self._outputs = set(self.graph.outputs)
 
     def finish(self) -> None:
         self.graph.nodes = sorted(self._order, key=self._order.__getitem__)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import heapq
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ BAND_SLOTS = 16
 FIRST_INPUT_SLOT = FIRST_BAND_SLOT + BAND_SLOTS
 OFFSET_BITS = 40
 ALIGNMENT = 64
+_ENDLESS = 1 << 62
 
 
 def round_up(value: int, multiple: int) -> int:
@@ -44,21 +46,35 @@ class Ref(NamedTuple):
 NULL = Ref(Buffer(0, NULL_SLOT))
 
 
+def _release(gaps: list[tuple[int, int]], offset: int, end: int) -> None:
+    first = last = bisect.bisect(gaps, (offset, end))
+    if first and gaps[first - 1][1] == offset:
+        first -= 1
+        offset = gaps[first][0]
+    if gaps[last][0] == end:
+        end = gaps[last][1]
+        last += 1
+    gaps[first:last] = [(offset, end)]
+
+
 def place_in_arena(buffers: Iterable[Buffer]) -> int:
     """Gives each buffer the lowest offset that is free while it lives, and returns the arena's size.
 
     The lowest free place is usually the one just released, which is still in cache.
     """
-    live: list[tuple[int, int, int]] = []  # offset, end, last step
+    live: list[tuple[int, int, int]] = []  # a heap of last step, offset and end
+    gaps = [(0, _ENDLESS)]  # offset and end, in order, and none touching another
     arena_bytes = 0
     for buffer in sorted(buffers, key=lambda buffer: buffer.first_step):
-        live = [entry for entry in live if entry[2] >= buffer.first_step]
+        while live and live[0][0] < buffer.first_step:
+            _release(gaps, *heapq.heappop(live)[1:])
         size_bytes = round_up(buffer.size_bytes, ALIGNMENT)
-        buffer.offset = 0
-        for offset, end, _ in live:
-            if offset - buffer.offset >= size_bytes:
-                break
-            buffer.offset = end
-        bisect.insort(live, (buffer.offset, buffer.offset + size_bytes, buffer.last_step))
-        arena_bytes = max(arena_bytes, buffer.offset + size_bytes)
+        if not size_bytes:
+            continue
+        position = next(position for position, (offset, end) in enumerate(gaps) if end - offset >= size_bytes)
+        buffer.offset, gap_end = gaps[position]
+        end = buffer.offset + size_bytes
+        gaps[position : position + 1] = [(end, gap_end)] if end < gap_end else []
+        heapq.heappush(live, (buffer.last_step, buffer.offset, end))
+        arena_bytes = max(arena_bytes, end)
     return arena_bytes

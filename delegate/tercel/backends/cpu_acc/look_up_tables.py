@@ -10,7 +10,7 @@ from tercel.backends.cpu_ref import evaluate
 from tercel.graph.constant import Array
 from tercel.graph.epilogue import Stage
 from tercel.graph.ir import Node, Tensor
-from tercel.passes.editor import Editor
+from tercel.passes.editor import MOST_FUSED, Editor
 from tercel.passes.elementwise import ELEMENTWISE
 
 # In the order of their bytes, which is the order of a table.
@@ -27,24 +27,26 @@ class _Function(NamedTuple):
     nodes: list[Node]
 
 
-def _function_behind(editor: Editor, tensor: Tensor, reads: int) -> _Function | None:
+def _function_behind(editor: Editor, tensor: Tensor, reads: int, depth: int = 0) -> _Function | None:
     """Looks through the producer if nothing else needs its result."""
     producer = editor.private_producer(tensor, "MAP", *_TABULATED, reads=reads)
     if producer and producer.op == "MAP" and producer.epilogue[0].kind == "look_up":
         return _Function(producer.input(), np.frombuffer(producer.epilogue[0].table, tensor.dtype), [producer])
     if tensor.dtype == "int8":
         return _Function(tensor, EVERY_VALUE, [])
-    return _tabulate(editor, producer) if producer and producer.op != "MAP" and tensor.dtype == "float32" else None
+    if producer and producer.op != "MAP" and tensor.dtype == "float32" and depth < MOST_FUSED:
+        return _tabulate(editor, producer, depth + 1)
+    return None
 
 
-def _tabulate(editor: Editor, node: Node) -> _Function | None:
+def _tabulate(editor: Editor, node: Node, depth: int = 0) -> _Function | None:
     """Evaluates the reference definition, so each operator of a chain rounds as it would alone."""
     reads = node.reads()
     functions: dict[Tensor, _Function] = {}
     for tensor in dict.fromkeys(reads):
         if tensor.constant is not None and tensor.size == 1:
             continue
-        function = _function_behind(editor, tensor, reads.count(tensor))
+        function = _function_behind(editor, tensor, reads.count(tensor), depth)
         if function is None:
             return None
         functions[tensor] = function
@@ -67,7 +69,7 @@ def make_look_up_tables(editor: Editor) -> None:
         earlier = _function_behind(editor, root, reads)
         if earlier and earlier.nodes:
             root, values, nodes = earlier.root, values[earlier.values.view(np.uint8)], earlier.nodes + nodes
-        if np.array_equal(values, EVERY_VALUE):
+        if values.dtype == np.int8 and values.tobytes() == EVERY_VALUE.tobytes():
             editor.replace(nodes, [Node("RESHAPE", [root], node.outputs)])
         else:
             stage = Stage("look_up", dtype="int8", table=values.tobytes())
