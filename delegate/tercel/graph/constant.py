@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
@@ -19,18 +20,35 @@ else:
     except ImportError:
         from hashlib import blake2b
 
+Allocator = Callable[[tuple[int, ...], Any], Array]  # like np.empty
+
 
 def digest(*parts: object) -> str:
     """A short name for the parts, which must have a `repr` that shows their whole value."""
     return blake2b(repr(parts).encode(), digest_size=16).hexdigest()
 
 
+@functools.cache
+def _type_code(dtype: str) -> str:
+    return np.dtype(dtype).str
+
+
 def array_at(address: int, shape: tuple[int, ...], dtype: str, *, writable: bool = False) -> Array:
     """A view of native memory, which the caller must keep alive. An empty array needs no address."""
     if 0 in shape:
         return np.empty(shape, dtype)
-    interface = {"version": 3, "data": (address, not writable), "shape": shape, "typestr": np.dtype(dtype).str}
+    interface = {"version": 3, "data": (address, not writable), "shape": shape, "typestr": _type_code(dtype)}
     return np.asarray(SimpleNamespace(__array_interface__=interface))
+
+
+def zero_padded(values: Array, multiple: int) -> Array:
+    """With the last axis a multiple long. np.pad takes 20 times as long on a small array."""
+    length = values.shape[-1]
+    if length % multiple == 0:
+        return values
+    padded = np.zeros((*values.shape[:-1], length + -length % multiple), values.dtype)
+    padded[..., :length] = values
+    return padded
 
 
 class Constant:
@@ -41,13 +59,14 @@ class Constant:
     `in_model` is a view of the model's own memory, which outlives every plan for that model.
     """
 
-    __slots__ = ("_make", "in_model", "key", "per_shape")
+    __slots__ = ("_make", "_write", "in_model", "key", "per_shape")
 
     def __init__(self, key: str, make: Callable[[], Array], *, per_shape: bool = False, in_model: bool = False) -> None:
         self.in_model = in_model
         self.key = key
         self.per_shape = per_shape
         self._make = make
+        self._write: Callable[[Allocator], Array] | None = None
 
     @classmethod
     def of(cls, array: Array, *, per_shape: bool = False) -> Constant:
@@ -58,6 +77,20 @@ class Constant:
     def read(self) -> Array:
         """The value. It is not kept, so that converted weights are freed as soon as they are packed."""
         return np.asarray(self._make())
+
+    def write(self, empty: Allocator) -> None:
+        """Puts the value into the array that one call of `empty` gives."""
+        if self._write:
+            self._write(empty)
+        else:
+            value = self.read()
+            empty(value.shape, value.dtype)[...] = value
+
+    def derive_in_place(self, recipe: object, function: Callable[[Array, Allocator], Array]) -> Constant:
+        """`derive`, for a large result: the function fills and returns an array from one call of its allocator."""
+        derived = self.derive(recipe, lambda values: function(values, np.empty))
+        derived._write = lambda empty: function(self.read(), empty)
+        return derived
 
     def derive(self, recipe: object, function: Callable[..., Array], *others: Constant) -> Constant:
         """`function` of this and the other constants. `recipe` must show all else that the result depends on."""

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import mmap
 import time
 import weakref
+from typing import Any
 
 import numpy as np
 
@@ -28,8 +30,12 @@ class PackedWeights:
 _cache: weakref.WeakValueDictionary[str, PackedWeights] = weakref.WeakValueDictionary()
 
 
+def _address(memory: Array) -> int:
+    return memory.__array_interface__["data"][0]
+
+
 def _aligned(memory: Array, alignment: int) -> Array:
-    return memory[-memory.ctypes.data % alignment :]
+    return memory[-_address(memory) % alignment :]
 
 
 def _on_heap(size_bytes: int) -> Array:
@@ -57,11 +63,16 @@ class WeightStore:
         packed = _cache.get(constant.key)
         if packed is None:
             begin = time.perf_counter()
-            value = constant.read()
-            # A slab is freed whole, so what is short-lived stays out of it.
-            memory = _on_heap(value.nbytes) if constant.per_shape else self._allocate(value.nbytes)
-            memory.view(value.dtype).reshape(value.shape)[...] = value
-            packed = _cache[constant.key] = PackedWeights(memory, memory.ctypes.data)
+            places = []
+
+            def empty(shape: tuple[int, ...], dtype: Any) -> Array:
+                size_bytes = math.prod(shape) * np.dtype(dtype).itemsize
+                # A slab is freed whole, so what is short-lived stays out of it.
+                places.append(_on_heap(size_bytes) if constant.per_shape else self._allocate(size_bytes))
+                return places[0].view(dtype).reshape(shape)
+
+            constant.write(empty)
+            packed = _cache[constant.key] = PackedWeights(places[0], _address(places[0]))
             self.packed_count += 1
             self.packing_seconds += time.perf_counter() - begin
         return packed

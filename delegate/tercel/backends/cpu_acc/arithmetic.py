@@ -29,7 +29,12 @@ def weight_values(weights: Tensor) -> Constant:
     if weights.dtype == "float32":
         return weights.constant
     zero_point = weights.affine.zero_point
-    return weights.constant.derive(("centered", zero_point), lambda w: np.subtract(w, zero_point, dtype=np.int16))
+
+    def centered(stored: Array) -> Array:
+        values = stored.astype(np.int16)
+        return np.subtract(values, zero_point, out=values) if zero_point else values
+
+    return weights.constant.derive(("centered", zero_point), centered)
 
 
 def bias_values(node: Node) -> Constant:

@@ -15,7 +15,7 @@ from tercel.backends.cpu_acc.epilogue import describe, epilogue_table, per_chann
 from tercel.backends.cpu_acc.strided import Stride, add_copy
 from tercel.backends.cpu_acc.sweep import Sweep
 from tercel.backends.cpu_acc.workload import Workload, divide_up
-from tercel.graph.constant import Array, Constant
+from tercel.graph.constant import Array, Constant, zero_padded
 from tercel.graph.cost import multiply_adds_of
 from tercel.graph.ir import Node, Tensor
 from tercel.plan.builder import Word
@@ -37,16 +37,15 @@ def sums_exactly(node: Node, filter_axis: int) -> bool:
 def _pack(filters: Array, bias: Array, lanes: int) -> Array:
     """[vector of channels][bias, then taps][lanes]."""
     start = bias if bias.dtype == np.float32 else bias - bias.astype(np.float32).astype(np.int64)
-    rows = np.vstack([start.reshape(1, -1), filters.reshape(-1, bias.size)]).astype(np.float32)
-    return np.pad(rows, ((0, 0), (0, -bias.size % lanes))).reshape(len(rows), -1, lanes).swapaxes(0, 1)
+    rows = np.concatenate([start.reshape(1, -1), filters.reshape(-1, bias.size)]).astype(np.float32)
+    return zero_padded(rows, lanes).reshape(len(rows), -1, lanes).swapaxes(0, 1)
 
 
 def _pack_integers(filters: Array, bias: Array, block: int) -> Array:
     """[block of channels][int32 bias, then int16 taps][channel], for a kernel that multiplies integers."""
-    padding = (0, -bias.size % block)
-    taps = np.pad(filters.reshape(-1, bias.size), ((0, 0), padding))
+    taps = zero_padded(filters.reshape(-1, bias.size), block)
     taps = taps.reshape(len(taps), -1, block).swapaxes(0, 1).reshape(-1, len(taps) * block)
-    return np.hstack([np.pad(bias.ravel(), padding).reshape(-1, block).view(np.int16), taps])
+    return np.hstack([zero_padded(bias.ravel(), block).reshape(-1, block).view(np.int16), taps])
 
 
 def _real_weights(weights: Tensor) -> Constant:

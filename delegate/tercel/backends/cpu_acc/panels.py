@@ -6,7 +6,7 @@ import numpy as np
 
 from tercel.backends.cpu_acc.kernels import InstructionSet
 from tercel.backends.cpu_acc.workload import divide_up, even_size
-from tercel.graph.constant import Array, Constant
+from tercel.graph.constant import Allocator, Array, Constant, zero_padded
 from tercel.plan.memory import round_up
 from tercel.records import dataclass
 
@@ -35,38 +35,41 @@ class Panels:
         """For the key of whatever is packed this way."""
         return self.padded_filters, self.columns, self.splits_pairs
 
-    def pack(self, values: Array, run_length: int = 1, run_multiple: int = 1, group: int = 1) -> Array:
+    def pack(
+        self, values: Array, run_length: int = 1, run_multiple: int = 1, group: int = 1, empty: Allocator = np.empty
+    ) -> Array:
         """From [matrices, filters, depth] to [matrices][panels][depth / group][columns][group], flat in each matrix.
 
         Each run of the depth is first padded with zeros to a multiple, so that no group straddles two.
         """
-        if extra := -run_length % run_multiple:
-            values = np.pad(values.reshape(-1, run_length), ((0, 0), (0, extra))).reshape(*values.shape[:-1], -1)
+        if run_length % run_multiple:
+            values = zero_padded(values.reshape(-1, run_length), run_multiple).reshape(*values.shape[:-1], -1)
         items = values if group == 1 else np.ascontiguousarray(values).view(f"i{group * values.itemsize}")
         matrices, _, depth = items.shape
-        packed = np.zeros((matrices, self.padded_filters * depth), items.dtype)
+        packed = empty((matrices, self.padded_filters * depth * group), values.dtype)
         for first in range(0, self.filters, self.columns):
             source = items[:, first : first + self.columns]
             width = min(self.columns, self.padded_filters - first)
-            panel = packed[:, first * depth : (first + width) * depth].reshape(matrices, depth, width)
+            panel = packed.view(items.dtype)[:, first * depth : (first + width) * depth].reshape(matrices, depth, width)
+            if source.shape[1] < width:
+                panel[..., source.shape[1] :] = 0
             panel[..., : source.shape[1]] = source.swapaxes(1, 2)
-        packed = packed.view(values.dtype)
-        if group == 2 and self.splits_pairs:
-            return packed.reshape(-1, 4, 2).swapaxes(1, 2).reshape(packed.shape)
+            if group == 2 and self.splits_pairs:
+                part = packed[:, 2 * first * depth : 2 * (first + width) * depth]
+                part[...] = part.reshape(-1, 4, 2).swapaxes(1, 2).reshape(part.shape)
         return packed
 
     def pack_values(self, filters: Constant, dtype: str, run_length: int, run_multiple: int, group: int) -> Constant:
         """`pack`, for a constant, as this type."""
         runs = (run_length, run_multiple) if run_length % run_multiple else (1, 1)
-        return filters.derive(
+        return filters.derive_in_place(
             ("panels", *self.layout, dtype, *runs, group),
-            lambda values: self.pack(values.astype(dtype, copy=False), *runs, group),
+            lambda values, empty: self.pack(values.astype(dtype, copy=False), *runs, group, empty),
         )
 
     def pack_bias(self, bias: Constant) -> Constant:
         """[groups][padded filters]."""
-        padding = ((0, 0), (0, self.padded_filters - self.filters))
         return bias.derive(
             ("bias", self.filters, self.padded_filters),
-            lambda values: np.pad(values.reshape(-1, self.filters), padding),
+            lambda values: zero_padded(values.reshape(-1, self.filters), self.padded_filters),
         )

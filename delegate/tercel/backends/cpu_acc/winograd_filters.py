@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 
 import numpy as np
 
 from tercel.backends.cpu_acc.panels import Panels
-from tercel.graph.constant import Array, Constant
+from tercel.graph.constant import Allocator, Array, Constant
+from tercel.plan.memory import round_up
 
 _PIECE_VALUES = 512  # a product this small keeps BLAS from waking its threads, which then spin
 
@@ -18,22 +20,25 @@ def transformed_filters(filters: Constant, transform: Array, divisor: int, panel
     The transform is [positions, taps] in whole numbers, as float32. Only float filters are divided by the divisor.
     """
     key = "winograd", transform.shape, transform.tobytes(), divisor, *panels.layout
-    return filters.derive(key, lambda values: _pack(values, transform, divisor, panels))
+    return filters.derive_in_place(key, lambda values, empty: _pack(values, transform, divisor, panels, empty))
 
 
-def _pack(filters: Array, transform: Array, divisor: int, panels: Panels) -> Array:
+def _pack(filters: Array, transform: Array, divisor: int, panels: Panels, empty: Allocator) -> Array:
+    """A panel at a time, so that the temporaries stay small and in cache."""
     positions, taps = transform.shape
     rows, channels = filters.reshape(1, panels.filters, -1), filters.shape[-1]
     is_float = filters.dtype == np.float32
     transform = transform / np.float32(divisor) if is_float else transform
-    direct = (panels.pack(rows) if is_float else panels.pack(rows, channels, 2, 2))[0]
-    values = direct.size // (taps * panels.padded_filters)  # for one filter at one tap
-    packed = np.empty(panels.padded_filters * values * positions, filters.dtype)
+    group = 1 if is_float else 2
+    values = round_up(channels, group)  # for one filter at one tap
+    packed = empty((panels.padded_filters * values * positions,), filters.dtype)
     for first in range(0, panels.filters, panels.columns):
-        begin, end = first * values, (first + panels.columns) * values
+        source, width = rows[:, first : first + panels.columns], min(panels.columns, panels.padded_filters - first)
+        one_panel = dataclasses.replace(panels, filters=source.shape[1], padded_filters=width)
         # Floats hold the integer results exactly, and multiply much faster.
-        panel = direct[begin * taps : end * taps].astype(np.float32, copy=False)
-        piece = math.gcd(panel.size // taps, _PIECE_VALUES)
-        target = packed[begin * positions : end * positions].reshape(positions, -1, piece).swapaxes(0, 1)
+        panel = one_panel.pack(source, channels, group, group).astype(np.float32, copy=False)
+        piece = math.gcd(width * values, _PIECE_VALUES)
+        target = packed[first * values * positions : (first + width) * values * positions]
+        target = target.reshape(positions, -1, piece).swapaxes(0, 1)
         np.matmul(transform, panel.reshape(taps, -1, piece).swapaxes(0, 1), out=target, casting="unsafe")
     return packed
