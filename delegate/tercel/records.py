@@ -27,5 +27,6 @@ else:
         if eq:
             key = operator.attrgetter(*(each.name for each in dataclasses.fields(cls) if each.compare))
             cls.__eq__ = lambda self, other: key(self) == key(other) if type(other) is type(self) else NotImplemented
-            cls.__hash__ = (lambda self: hash(key(self))) if frozen else None
+            if "__hash__" not in vars(cls):
+                cls.__hash__ = (lambda self: hash(key(self))) if frozen else None
         return cls

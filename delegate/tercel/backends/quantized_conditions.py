@@ -107,7 +107,7 @@ def _bias_matches(node: Node) -> bool:
     bias = node.optional(2)
     if bias is None or bias.quantization is None:
         return True
-    wanted, given = node.input().affine.scale * np.array(node.input(1).affine.scales), np.array(bias.affine.scales)
+    wanted, given = node.input().affine.scale * node.input(1).affine.scale_array.astype(float), bias.affine.scale_array
     if any(bias.affine.zero_points) or (wanted.size != given.size and 1 not in (wanted.size, given.size)):
         return False
     return bool((np.abs(wanted - given) <= _BIAS_SCALE_TOLERANCE * node.output.affine.scale).all())
@@ -131,9 +131,8 @@ def _sums_fit(node: Node) -> bool:
         return True  # the shape rule has the better message
     kept = {axis, *range(len(weights.shape) - 2)} if node.op == "BATCH_MATMUL" else {axis}
     summed = tuple(set(range(len(weights.shape))) - kept)
-    room = np.array(_LARGEST_SUM)
-    if bias is not None and bias.dtype == "int32":
-        room = room - np.abs(bias.value.ravel().astype(np.int64))
+    offsets = bias.value.ravel() if bias is not None and bias.dtype == "int32" else np.zeros(1)
+    room = _LARGEST_SUM - np.abs(offsets.astype(np.int64))
     if math.prod(weights.shape[each] for each in summed) * _reach(weights) * _reach(source) <= room.min():
         return True
     magnitudes = np.abs(weights.value.astype(np.int16) - weights.affine.zero_point).sum(summed, np.int64)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from dataclasses import field, fields, replace
+from dataclasses import field, fields
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,11 @@ Shape = tuple[int, ...]
 INTERMEDIATES = "intermediates"
 
 
+@functools.cache
+def _item_bytes(dtype: str) -> int:
+    return np.dtype(dtype).itemsize
+
+
 @dataclass(frozen=True)
 class Quantization:
     """real = scale * (stored - zero_point). Several scales mean one for each index of `axis`."""
@@ -26,6 +31,9 @@ class Quantization:
     scales: tuple[float, ...]
     zero_points: tuple[int, ...]
     axis: int = 0
+
+    def __hash__(self) -> int:
+        return hash((self.scales[:1], self.zero_points[:1]))  # all of them would take long
 
     @functools.cached_property
     def scale_array(self) -> Array:
@@ -71,11 +79,11 @@ class Tensor:
 
     @property
     def item_bytes(self) -> int:
-        return np.dtype(self.dtype).itemsize
+        return _item_bytes(self.dtype)
 
     @property
     def size_bytes(self) -> int:
-        return self.size * self.item_bytes
+        return math.prod(self.shape) * _item_bytes(self.dtype)
 
     @property
     def channels(self) -> int:
@@ -141,7 +149,10 @@ class Node:
 
     def changed(self, **members: Any) -> Node:
         """A copy with some members replaced."""
-        return replace(self, **members)
+        node = Node(*_node_members(self))
+        for name, value in members.items():
+            setattr(node, name, value)
+        return node
 
     def reads(self) -> list[Tensor]:
         """Every tensor that the node reads, those of its epilogue included."""
@@ -150,6 +161,9 @@ class Node:
             if stage.operand is not None:
                 tensors.append(stage.operand)
         return tensors
+
+
+_node_members = operator.attrgetter(*(member.name for member in fields(Node)))
 
 
 @dataclass(eq=False)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from tercel.graph.ir import Node, Shape
@@ -29,18 +30,20 @@ class Operator:
     max_version: int = 1
     shape_inputs: tuple[int, ...] = ()  # the inputs whose values decide the output shapes
 
-    def _layout(self, version: int) -> Iterator[tuple[Field, int]]:
-        offset = 0
+    @functools.cached_property
+    def _extents(self) -> list[tuple[Field, int, int]]:
+        """Each member, with its offset and its end."""
+        extents, end = [], 0
         for member in self.fields:
             alignment = struct.calcsize(member.code[-1])
-            offset = -(-offset // alignment) * alignment
-            if member.since <= version:
-                yield member, offset
-            offset += struct.calcsize(member.code)
+            offset = -(-end // alignment) * alignment
+            end = offset + struct.calcsize(member.code)
+            extents.append((member, offset, end))
+        return extents
 
     def params_size_bytes(self, version: int) -> int:
         """How much of `builtin_data` may be read."""
-        return max((offset + struct.calcsize(member.code) for member, offset in self._layout(version)), default=0)
+        return max([end for member, _, end in self._extents if member.since <= version], default=0)
 
     def defaults(self) -> dict[str, Any]:
         return {member.name: member.default for member in self.fields}
@@ -48,7 +51,9 @@ class Operator:
     def parse(self, version: int, params: bytes) -> dict[str, Any]:
         """The attributes in `params`, which is empty for a node without `builtin_data`."""
         attrs = self.defaults()
-        for member, offset in self._layout(version) if params else ():
+        for member, offset, _ in self._extents if params else ():
+            if member.since > version:
+                continue
             values = struct.unpack_from(member.code, params, offset)
             value = values if len(member.code) > 1 else values[0]
             if member.names:

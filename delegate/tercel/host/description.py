@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import struct
 from typing import Any
 
 import numpy as np
@@ -39,11 +40,17 @@ def _read_span(span: list[int], dtype: str) -> Array:
     return array_at(address, (count,), dtype)
 
 
+def _read_numbers(span: list[int], code: str) -> tuple[Any, ...]:
+    """`code` is the struct module's, for a type of 4 bytes."""
+    address, count = span
+    return struct.unpack(f"{count}{code}", ctypes.string_at(address, 4 * count)) if count else ()
+
+
 def _read_quantization(record: Record) -> Quantization | None:
-    scales = tuple(_read_span(record["scales"], "float32").tolist()) if "scales" in record else ()
+    scales = _read_numbers(record["scales"], "f") if "scales" in record else ()
     if not scales:
         return None
-    zero_points = tuple(_read_span(record["zero_points"], "int32").tolist()) or (0,)
+    zero_points = _read_numbers(record["zero_points"], "i") or (0,)
     # Newer runtimes keep a single zero point where all are the same.
     return Quantization(scales, zero_points * len(scales) if len(zero_points) == 1 else zero_points, record["axis"])
 

@@ -153,7 +153,7 @@ class PlanBuilder:
         words += [*(packed.address for packed in weights), *self._step_words, *placement.cores, *self._table_words]
         in_steps = {source for record in self._records for source in record.sources}
         return Plan(
-            words=np.array([word.word() if isinstance(word, Ref) else word for word in words], np.int64),
+            words=np.array([word.word() if type(word) is Ref else word for word in words], np.int64),
             output_shapes=[tensor.shape for tensor in graph.outputs],
             steps=self._records,
             removed={source: why for source, why in (removed | self._removed).items() if source not in in_steps},
