@@ -16,6 +16,7 @@ from tercel.passes.shapes import infer_shapes_and_fold_constants
 from tercel.plan.builder import PlanBuilder
 from tercel.plan.placement import allowed_cores, place
 from tercel.plan.plan import Plan
+from tercel.plan.weights import Slabs
 
 # A FILL or a broadcast with more elements is run on each invoke, and not stored with each plan.
 _MAX_FOLDED_GROWTH = 1 << 18
@@ -31,19 +32,19 @@ def _should_fold(node: Node) -> bool:
     return is_needed or (growth <= _MAX_FOLDED_GROWTH and is_foldable(node))
 
 
-def compile_graph(graph: Graph, options: Options) -> Plan:
+def compile_graph(graph: Graph, options: Options, slabs: Slabs | None = None) -> Plan:
     """The graph's inputs must have their real shapes. The graph is rewritten on the way.
 
     Raises ShapeError if the shapes are at fault. Any other exception means that a backend is.
     """
     check_inputs(graph.inputs)
     try:
-        return _compile(graph, options)
+        return _compile(graph, options, slabs)
     except MemoryError:
         raise TooLargeError("not enough memory to compile for these shapes") from None
 
 
-def _compile(graph: Graph, options: Options) -> Plan:
+def _compile(graph: Graph, options: Options, slabs: Slabs | None) -> Plan:
     placement = place(options.number_of_threads or 1, options.affinity, allowed_cores())
     options = dataclasses.replace(options, number_of_threads=placement.threads)
     backends = {name: BACKENDS[name](options) for name in dict.fromkeys(node.backend for node in graph.nodes)}
@@ -56,7 +57,7 @@ def _compile(graph: Graph, options: Options) -> Plan:
     editor.finish()
     rewritten = time.perf_counter()
 
-    plan = PlanBuilder(graph)
+    plan = PlanBuilder(graph, slabs)
     for node in graph.nodes:
         if any(tensor.size for tensor in node.outputs):
             check_node(node, builds_tables=node.backend != CpuRef.name)

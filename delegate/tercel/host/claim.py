@@ -13,6 +13,7 @@ from tercel.host.spent import spent_after
 from tercel.host.state import declined_for_state
 from tercel.host.static import mark_static_nodes
 from tercel.options import Options
+from tercel.plan.weights import Slabs
 
 
 class Claim:
@@ -22,6 +23,7 @@ class Claim:
         self.subgraph = subgraph
         self.options = options
         self.model = model
+        self.slabs = Slabs()
         self.named = _named_tensors(subgraph, options, is_main)
         self.kept = {tensor for tensors in self.named.values() for tensor in tensors}
         if model.preserves_all_tensors:

@@ -91,7 +91,8 @@ class Partition:
     def _compile(self, key: Sequence[Shape], threads: int, backend: str = "") -> Compiled:
         graph = self._build_graph(key, backend)
         outputs = list(graph.outputs)
-        plan = compile_graph(graph, dataclasses.replace(self._claim.options, number_of_threads=threads))
+        options = dataclasses.replace(self._claim.options, number_of_threads=threads)
+        plan = compile_graph(graph, options, self._claim.slabs)
         self._hold_weights(plan)
         self._report.plan = plan
         if self._claim.options.serialize_to_dot:

@@ -10,7 +10,7 @@ from tercel.graph.ir import Graph, Node, Tensor
 
 # Each fusion copies what its node has gathered so far, so a chain without a limit would take quadratic time. Nothing
 # is left to gain at this length.
-MOST_FUSED = 64
+MOST_FUSED = 32
 
 
 class Editor:
@@ -78,7 +78,7 @@ class Editor:
             with self.rewiring(user):
                 user.inputs = [tensor and equals.get(tensor, tensor) for tensor in user.inputs]
                 user.epilogue = [
-                    stage._replace(operand=equals[stage.operand]) if stage.operand in equals else stage
+                    stage._replace(operand=stage.operand and equals.get(stage.operand, stage.operand))
                     for stage in user.epilogue
                 ]
         self.graph.outputs = [equals.get(tensor, tensor) for tensor in self.graph.outputs]

@@ -14,7 +14,7 @@ from tercel.graph.ir import Graph, Node, Tensor
 from tercel.plan.memory import ARENA_SLOT, FIRST_INPUT_SLOT, NULL, TABLE_SLOT, Buffer, Ref, place_in_arena
 from tercel.plan.placement import Placement
 from tercel.plan.plan import Plan, StepRecord
-from tercel.plan.weights import PackedWeights, WeightStore
+from tercel.plan.weights import PackedWeights, Slabs, WeightStore
 
 PLAN_VERSION = 1
 Word = int | Ref
@@ -38,14 +38,14 @@ def _contents(slots_address: int, ref: Ref, tensor: Tensor, writable: bool = Fal
 class PlanBuilder:
     """A buffer lives from the first step that refers to it until the last."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, slabs: Slabs | None = None) -> None:
         self._graph = graph
         self._refs = {
             tensor: Ref(Buffer(0, FIRST_INPUT_SLOT + position))  # SHAPE may read a type that has no size
             for position, tensor in enumerate(graph.inputs)
         }
         self._first_weight_slot = FIRST_INPUT_SLOT + len(graph.inputs) + len(graph.outputs)
-        self._store = WeightStore()
+        self._store = WeightStore(slabs)
         self._weights: dict[str, tuple[PackedWeights, Ref]] = {}
         self._own_keys: set[str] = set()
         self._buffers: list[Buffer] = []

@@ -49,12 +49,28 @@ def _new_slab(size_bytes: int) -> Array:
     return _aligned(np.frombuffer(mapping, np.uint8), _HUGE_PAGE_BYTES)
 
 
-class WeightStore:
-    """Lays one plan's new weights end to end on huge pages, in the order in which they will be read."""
+class Slabs:
+    """Lays weights end to end on huge pages. A subgraph's plans share one, or each would waste most of a page."""
 
     def __init__(self) -> None:
         self._free: Array = np.empty(0, np.uint8)
         self._stored_bytes = 0
+
+    def allocate(self, size_bytes: int) -> Array:
+        self._stored_bytes += size_bytes
+        if self._stored_bytes < _SMALL_BYTES:
+            return _on_heap(size_bytes)
+        if size_bytes > self._free.size:
+            self._free = _new_slab(max(size_bytes, _SLAB_BYTES))
+        memory, self._free = self._free[:size_bytes], self._free[round_up(size_bytes, ALIGNMENT) :]
+        return memory
+
+
+class WeightStore:
+    """Packs one plan's new weights, in the order in which they will be read."""
+
+    def __init__(self, slabs: Slabs | None = None) -> None:
+        self._slabs = slabs or Slabs()
         self.packed_count = 0
         self.packing_seconds = 0.0
 
@@ -68,7 +84,7 @@ class WeightStore:
             def empty(shape: tuple[int, ...], dtype: Any) -> Array:
                 size_bytes = math.prod(shape) * np.dtype(dtype).itemsize
                 # A slab is freed whole, so what is short-lived stays out of it.
-                places.append(_on_heap(size_bytes) if constant.per_shape else self._allocate(size_bytes))
+                places.append(_on_heap(size_bytes) if constant.per_shape else self._slabs.allocate(size_bytes))
                 return places[0].view(dtype).reshape(shape)
 
             constant.write(empty)
@@ -76,12 +92,3 @@ class WeightStore:
             self.packed_count += 1
             self.packing_seconds += time.perf_counter() - begin
         return packed
-
-    def _allocate(self, size_bytes: int) -> Array:
-        self._stored_bytes += size_bytes
-        if self._stored_bytes < _SMALL_BYTES:
-            return _on_heap(size_bytes)
-        if size_bytes > self._free.size:
-            self._free = _new_slab(max(size_bytes, _SLAB_BYTES))
-        memory, self._free = self._free[:size_bytes], self._free[round_up(size_bytes, ALIGNMENT) :]
-        return memory

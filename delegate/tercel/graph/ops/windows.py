@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
 
 from tercel.errors import ShapeError
 from tercel.graph.ir import Node, Shape
@@ -38,12 +38,13 @@ def _slide(length: int, span: int, stride: int, padding: str | tuple[int, int], 
     return before, after, max(room, 0) // stride
 
 
+@functools.lru_cache(maxsize=256)  # the shape rule, the passes and the lowering each ask
 def window_over(
     image: Shape,
     size: Shape,
     stride: Shape,
     dilation: Shape,
-    paddings: Sequence[str | tuple[int, int]],
+    paddings: tuple[str | tuple[int, int], ...],
     must_fit: bool = True,
 ) -> Window:
     if min(*size, *stride, *dilation) < 1:
