@@ -16,6 +16,7 @@ _HOMES = {
     "precision": "tools.precision",
     "profile": "tools.profile",
     "run": "tools.run",
+    "tune": "tools.tune",
 }
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from tercel.tools.precision import precision
     from tercel.tools.profile import profile
     from tercel.tools.run import run
+    from tercel.tools.tune import tune
 else:
 
     def __getattr__(name):
@@ -47,4 +49,5 @@ __all__ = [
     "precision",
     "profile",
     "run",
+    "tune",
 ]

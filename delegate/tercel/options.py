@@ -12,7 +12,7 @@ from tercel import armnn
 from tercel.errors import TercelError
 from tercel.plan.placement import allowed_cores
 from tercel.records import dataclass
-from tercel.tuning.choices import Chooser
+from tercel.tuning.choices import Chooser, imposed_chooser
 
 MAX_THREADS = 256
 _MAX_CORES = 1024
@@ -45,7 +45,8 @@ class Options:
     enable_internal_profiling: bool = False
     serialize_to_dot: str = ""  # a path
     disabled_optimizations: tuple[str, ...] = ()  # some of OPTIMIZATIONS
-    chooser: Chooser | None = field(default=None, compare=False)  # None leaves every choice at its default
+    tuning_file: str = ""  # a path
+    chooser: Chooser | None = None  # None leaves every choice at its default
     notes: tuple[str, ...] = field(default=(), compare=False)  # for the user: what was given, and has no effect
 
     def allows(self, optimization: str) -> bool:
@@ -154,6 +155,7 @@ def _readers(backends: Iterable[str], isas: Iterable[str]) -> dict[str, Reader]:
         "affinity": _affinity,
         "enable-internal-profiling": _boolean,
         "serialize-to-dot": _dot_file,
+        "tuning-file": str,
         "disabled-optimizations": lambda text: _list_of(_one_of(OPTIMIZATIONS))(text) if text else (),
     }
 
@@ -195,4 +197,10 @@ def parse_options(
             raise TercelError(f"bad value {text!r} for {origin}: expected {expected}") from None
     may_fall_back = not values.get("disable_tflite_runtime_fallback")
     values["backends"], skipped = _without_missing(values["backends"], backends, may_fall_back)
+    values["chooser"] = imposed_chooser.get()
+    if values.get("tuning_file") and values["chooser"] is None:
+        from tercel.tuning.file import load_choices  # only here, since loading the delegate should be quick
+
+        values["chooser"], warnings = load_choices(values["tuning_file"])
+        notes += warnings
     return Options(**values, notes=(*skipped, *notes))

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+import os
+
 
 def read_words(path: str) -> list[str]:
     """Nothing if the file is missing or cannot be read."""
@@ -10,3 +13,35 @@ def read_words(path: str) -> list[str]:
             return file.read().decode(errors="replace").split()
     except OSError:
         return []
+
+
+@functools.cache
+def _cpu_facts() -> dict[str, list[str]]:
+    """Each value that some core has, by its name."""
+    facts: dict[str, set[str]] = {}
+    try:
+        with open("/proc/cpuinfo", errors="replace") as file:
+            lines = file.readlines()
+    except OSError:
+        lines = []
+    for name, _, value in (line.partition(":") for line in lines):
+        if value.strip():
+            facts.setdefault(name.strip(), set()).add(value.strip())
+    return {name: sorted(values) for name, values in facts.items()}
+
+
+def cpu_name() -> str:
+    facts = _cpu_facts()
+    # Arm kernels name the board, not the processor.
+    return next((facts[name][0] for name in ("model name", "Model", "Hardware") if name in facts), os.uname().machine)
+
+
+@functools.cache
+def cpu_identity() -> str:
+    """The name, and the numbers that tell designs apart where a virtual machine gives them all one name.
+
+    Tuning files hold this text, so its form must not change.
+    """
+    names = ("cpu family", "model", "CPU implementer", "CPU part")
+    numbers = ["+".join(_cpu_facts()[name]) for name in names if name in _cpu_facts()]
+    return f"{cpu_name()} ({'/'.join(numbers)})" if numbers else cpu_name()

@@ -163,6 +163,16 @@ def _precision(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dump", metavar="DIR", help="write each tensor as .npy into a new folder in DIR")
 
 
+def _tune(parser: argparse.ArgumentParser) -> None:
+    _add_model(parser)
+    _add_model_flags(parser)
+    parser.add_argument("--threads", type=_thread_count, default=1, metavar="N", help="to tune for (default: 1)")
+    parser.add_argument("--seconds", type=_seconds, default=20.0, metavar="S", help="to search (default: 20)")
+    parser.add_argument(
+        "-o", "--output", metavar="FILE", help="to add to (default: the option tuning-file, or tercel-tuning.json)"
+    )
+
+
 def _run(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [--option KEY=VALUE] (SCRIPT | -m MODULE) [ARGS...]"
     _add_options(parser)
@@ -188,6 +198,7 @@ _COMMANDS: dict[str, tuple[Callable[[argparse.ArgumentParser], None], str]] = {
     "explain": (_explain, "show how each operator of a model runs, or why it is left to TFLite"),
     "profile": (_profile, "show where a model's time goes, step by step"),
     "precision": (_precision, "show each tensor's statistics, and its error against TFLite's reference kernels"),
+    "tune": (_tune, "time each layer's candidates on this machine, and save those that beat the defaults"),
     "run": (_run, "run a Python script with the delegate added to each interpreter that it makes"),
     "info": (_add_json, "show the CPU, its instruction sets, the backends, the runtime and the library's path"),
 }

@@ -35,7 +35,7 @@ def run(arguments: argparse.Namespace) -> int:
     errors = []
     for name in arguments.models or DEMOS:
         try:
-            with _progress_bar(name) as progress:
+            with progress_bar(name) as progress:
                 progress("loading", 0.0)
                 result = measure(
                     name if arguments.models else Model(name, DEMOS[name]()),
@@ -71,7 +71,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 @contextlib.contextmanager
-def _progress_bar(name: str) -> Iterator[tool.Progress]:
+def progress_bar(name: str) -> Iterator[tool.Progress]:
     # No refresh thread: it would take a core from the model that is being timed.
     bar = Progress(
         BarColumn(20),

@@ -1,15 +1,14 @@
 """The machine and the installation."""
 
-import contextlib
 import os
 import platform
 from dataclasses import dataclass
-from pathlib import Path
 
 import tercel
 from tercel.backends.cpu_acc.kernels import instruction_sets
 from tercel.backends.registry import BACKENDS
 from tercel.errors import TercelError
+from tercel.system_files import cpu_name
 from tercel.tools.runtime import load_runtime
 
 
@@ -33,7 +32,7 @@ def info() -> Info:
         runtime = str(error)
     return Info(
         version=tercel.__version__,
-        cpu=_cpu_name(),
+        cpu=cpu_name(),
         architecture=platform.machine(),
         cores=len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1,
         instruction_sets=list(instruction_sets()),
@@ -42,14 +41,3 @@ def info() -> Info:
         python=platform.python_version(),
         library=tercel.library_path(),
     )
-
-
-def _cpu_name() -> str:
-    with contextlib.suppress(OSError):
-        lines = (line.partition(":") for line in Path("/proc/cpuinfo").read_text(errors="replace").splitlines())
-        entries = {key.strip(): value.strip() for key, _, value in lines}
-        # Arm kernels name the board, not the processor.
-        for key in ("model name", "Model", "Hardware"):
-            if entries.get(key):
-                return entries[key]
-    return platform.processor() or platform.machine()

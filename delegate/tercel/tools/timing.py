@@ -2,6 +2,9 @@
 
 import time
 from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+Seconds = TypeVar("Seconds")  # of a whole call, or of each of its parts
 
 _BLOCK_SECONDS = 0.02
 _MIN_ROUNDS = 5
@@ -9,14 +12,14 @@ _SETTLE_SECONDS = 0.05  # for the workers of the previous contender to stop spin
 
 
 def interleave(
-    contenders: Sequence[Callable[[], float]], seconds: float, threaded: bool, progress: Callable[[float], None]
-) -> list[list[list[float]]]:
+    contenders: Sequence[Callable[[], Seconds]], seconds: float, threaded: bool, progress: Callable[[float], None]
+) -> list[list[list[Seconds]]]:
     """For each contender and each round, what its calls returned: the seconds that they took.
 
     The contenders take turns in short blocks, so that a change of clock speed or load falls on all alike. The first
     round is a warm-up and is dropped, as is the first call of each block, which finds the caches cold.
     """
-    rounds: list[list[list[float]]] = [[] for _ in contenders]
+    rounds: list[list[list[Seconds]]] = [[] for _ in contenders]
     turns = list(zip(contenders, rounds, strict=True))
     begin, done = time.perf_counter(), 0.0
     while done < 1:
@@ -30,7 +33,7 @@ def interleave(
     return [blocks[1:] for blocks in rounds]
 
 
-def _block(contender: Callable[[], float], seconds: float) -> list[float]:
+def _block(contender: Callable[[], Seconds], seconds: float) -> list[Seconds]:
     contender()
     end = time.perf_counter() + seconds
     times = [contender()]

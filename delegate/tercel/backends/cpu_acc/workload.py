@@ -55,7 +55,8 @@ class Workload:
         if self.options.chooser is None:
             return default
         threads = None if changes_bits else self.options.number_of_threads or 1
-        return self.options.chooser.choose(Question(self.node, self.isa.name, threads, name), default, alternatives)
+        target = self.isa.name + ("+fp16" if self.options.reduce_fp32_to_fp16 else "")
+        return self.options.chooser.choose(Question(self.node, target, threads, name), default, alternatives)
 
     def table(self, layout: str, rows: Iterable[dict[str, Word]]) -> Ref:
         """An array of one of the structs that the kernel table lists, for the next step."""
