@@ -21,6 +21,8 @@ _DEFAULT_DOT_FILE = "tercel.dot"
 # What the option disabled-optimizations can name. docs/options.md says what each is.
 OPTIMIZATIONS = (
     "batch-norm",
+    "chains",
+    "depthwise-strips",
     "epilogues",
     "folded-padding",
     "shared-channels",

@@ -1,62 +1,11 @@
-// Depthwise convolution with one filter for each channel. Taps that fall on padding are skipped.
-#include "kernels/epilogue.h"
+// Depthwise convolution with any window, a row at a time. Taps that fall on padding are skipped.
+#include "kernels/depthwise.h"
 
 namespace tercel::TERCEL_ISA {
 namespace {
 
-// A task is a band of output rows of one image. Weights are [block of channels][bias, then taps][channel].
-TERCEL_ARGS(DepthwiseArgs, {
-  Ref in, weights, epilogue;
-  Int height, width, channels, in_stride, zero_point;
-  Int size_y, size_x, stride_y, stride_x, dilation_y, dilation_x, pad_top, pad_left;
-  Int out_height, out_width, band_rows, bands;
-});
-
 // Outputs along a row that are computed together, so that neighbours share their loads.
 constexpr int kFullRun = kIsNeon && kRegisters == 16 ? 4 : 8;
-
-// Each kind of Taps multiplies kVectors of channels by one vector of weights.
-struct FloatTaps {
-  using Item = float;
-  using Value = F32;
-  using Sum = F32;
-  using Output = FloatOutput;
-  static constexpr int kVectors = 1;
-  template <bool kWhole>
-  static TERCEL_INLINE F32 Read(const float* from, int32_t, Int count) {
-    return kWhole ? Load(from) : LoadFirst(from, count);
-  }
-  static TERCEL_INLINE void Add(F32 (&sums)[1], F32 value, F32 weight) { AddProduct(sums[0], value, weight); }
-};
-
-#ifdef TERCEL_ISA_NEON
-struct Int8Taps {
-  using Item = int8_t;
-  using Value = I16;
-  using Sum = I32;
-  using Output = QuantizedOutput;
-  static constexpr int kVectors = 2;
-  template <bool kWhole>
-  static TERCEL_INLINE I16 Read(const int8_t* from, int32_t zero_point, Int count) {
-    if (kWhole) return vsubl_s8(vld1_s8(from), vdup_n_s8(zero_point));
-    return WidenFirst(from, count) - int16_t(zero_point);
-  }
-  static TERCEL_INLINE void Add(I32 (&sums)[2], I16 value, I16 weight) {
-    AddWideningProducts(sums, value, weight);
-  }
-};
-#else
-// Multiplies as floats, which is exact while the sums stay under 2^24. A fused multiply-add on one value is
-// as fast as a multiply and an add on a pair, and needs no interleaving.
-struct Int8Taps : FloatTaps {
-  using Item = int8_t;
-  using Output = QuantizedOutput;
-  template <bool kWhole>
-  static TERCEL_INLINE F32 Read(const int8_t* from, int32_t zero_point, Int count) {
-    return ToFloat((kWhole ? Load(from) : LoadFirst(from, count)) - zero_point);
-  }
-};
-#endif
 
 template <class Item>
 struct Run {
@@ -133,7 +82,7 @@ __attribute__((noinline)) void ComputeRun(const DepthwiseArgs& args, const Run<t
 // less padding on the left than their size.
 template <class Taps, int kSize, int kStride, int kRun>
 void Depthwise(const DepthwiseArgs& args, const Task& task) {
-  const Int image = task.index / args.bands, first_y = task.index % args.bands * args.band_rows;
+  const Int image = task.index / args.bands, first_y = args.first_row + task.index % args.bands * args.band_rows;
   const Int end_y = Min(first_y + args.band_rows, args.out_height);
   using Item = typename Taps::Item;
   const Int whole = args.channels - args.channels % (Taps::kVectors * kLanes);

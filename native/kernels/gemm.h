@@ -20,7 +20,7 @@ TERCEL_ARGS(GemmArgs, {
   Int segment_count, block_segments, depth;
   Int height, width, channels, in_stride, zero_point;
   Int stride_y, stride_x, span_y, pad_top, pad_left, staged_width;
-  Int out_height, out_width, band_rows, bands;
+  Int out_height, out_width, first_row, band_rows, bands;
   Int filters, panel_columns, task_columns, column_tasks;
   Int sums_offset, terms_offset, staged_offset;
 });
@@ -130,7 +130,7 @@ void Gemm(const GemmArgs& args, const Task& task) {
   const uint32_t index = task.index, column_tasks = args.column_tasks, bands = args.bands;
   const Int first_column = index % column_tasks * args.task_columns;
   const Int end_column = Min(first_column + args.task_columns, args.filters);
-  const Int y = index / column_tasks % bands * args.band_rows,
+  const Int y = args.first_row + index / column_tasks % bands * args.band_rows,
             rows = Min(args.band_rows, args.out_height - y);
   const GemmMatrix& matrix = task.At<const GemmMatrix>(args.matrices)[index / column_tasks / bands];
   typename Product::Output output(*task.At<const Epilogue>(args.epilogue), task);

@@ -11,7 +11,7 @@ TERCEL_ARGS(PoolingArgs, {
   Ref in, out;
   Int height, width, channels, in_stride, out_stride;
   Int size_y, size_x, stride_y, stride_x, pad_top, pad_left, pads_with_zeros, zero_point, rounding_offset;
-  Int out_height, out_width, band_rows, bands;
+  Int out_height, out_width, first_row, band_rows, bands;
   Real low, high;
 });
 
@@ -102,7 +102,7 @@ template <class Pool>
 void Pooling(const PoolingArgs& shared_args, const Task& task) {
   using Item = typename Pool::Item;
   const PoolingArgs args = shared_args;  // a copy, which the stores below cannot alias
-  const Int image = task.index / args.bands, first_y = task.index % args.bands * args.band_rows;
+  const Int image = task.index / args.bands, first_y = args.first_row + task.index % args.bands * args.band_rows;
   const Item* pixels = task.At<const Item>(args.in) + image * args.height * args.width * args.in_stride;
   Item* out =
       task.At<Item>(args.out) + (image * args.out_height + first_y) * args.out_width * args.out_stride;

@@ -5,7 +5,7 @@ namespace tercel::TERCEL_ISA {
 
 extern const KernelList kBilinearKernels, kCopyKernels, kDepthwiseKernels, kFloatLstmKernels, kGatherKernels,
     kGemmKernels, kIntegerLstmKernels, kMapKernels, kNormalizationKernels, kPoolingKernels,
-    kQuantizeRowsKernels, kReduceKernels, kSearchKernels, kSoftmaxKernels, kWinogradKernels;
+    kQuantizeRowsKernels, kReduceKernels, kSearchKernels, kSoftmaxKernels, kStripKernels, kWinogradKernels;
 
 // The stages come first, where StageFunction finds them soonest.
 extern const KernelList* const kKernelLists[] = {
@@ -26,6 +26,7 @@ extern const KernelList* const kKernelLists[] = {
     &kReduceKernels,
     &kSearchKernels,
     &kSoftmaxKernels,
+    &kStripKernels,
     &kWinogradKernels,
     nullptr,
 };

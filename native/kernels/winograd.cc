@@ -1,4 +1,4 @@
-// Winograd convolution for 3x3, 1x3 and 3x1 filters with a stride of 1.
+// Winograd convolution for 3x3, 1x3, 3x1 and 5x5 filters with a stride of 1, and 3x3 with a stride of 2.
 #include "kernels/panel.h"
 #include "kernels/winograd_transforms.h"
 
@@ -7,7 +7,7 @@ namespace {
 
 // A task is a run of tiles, counted across the batch, times some panels.
 //
-// Weights are [panel][position][depth][columns]. `padding` is a pixel of the value that lies outside the
+// Weights are [panel][matrix][depth][columns]. `padding` is a pixel of the value that lies outside the
 // image. Scratch holds row pointers, at `values_offset` the transformed input as [position][tile][channels],
 // and at `sums_offset` one panel's products as [position][tile][columns]. The strides of these count bytes.
 TERCEL_ARGS(WinogradArgs, {
@@ -70,14 +70,13 @@ struct TileCursor {
   Int image, y, x;
 };
 
-template <class Domain, int kHeight, int kWidth>
+template <class Domain, class Vertical, class Horizontal>
 struct Winograd {
   using Item = typename Domain::Item;
   using Value = typename Domain::Value;
   using Sum = typename Domain::Sum;
   using Output = typename Domain::Output;
-  using Vertical = Transform<kHeight>;
-  using Horizontal = Transform<kWidth>;
+  static constexpr int kHeight = Vertical::kOutputs, kWidth = Horizontal::kOutputs;
   static constexpr int kRows = Vertical::kInputs, kColumns = Horizontal::kInputs;
 
   template <class Read>
@@ -105,9 +104,9 @@ struct Winograd {
     const Item* padding = task.At<const Item>(args.padding);
     const Item* pixels[kRows][kColumns];
     for (int row = 0; row < kRows; ++row) {
-      const uint64_t y = tile.y * kHeight - args.pad_top + row;
+      const uint64_t y = tile.y * Vertical::kStep - args.pad_top + row;
       TERCEL_UNROLL for (int column = 0; column < kColumns; ++column) {
-        const uint64_t x = tile.x * kWidth - args.pad_left + column;
+        const uint64_t x = tile.x * Horizontal::kStep - args.pad_left + column;
         const bool inside = y < uint64_t(args.height) && x < uint64_t(args.width);
         pixels[row][column] = inside ? image + (y * args.width + x) * args.in_stride : padding;
       }
@@ -179,15 +178,20 @@ struct Winograd {
 
     Segment segment{0, args.depth};
     Panel panel{rows, tiles, &segment, 1, args.depth, nullptr, 0, kZeros, 0, nullptr, 0, 0, nullptr};
-    panel.weights = task.At<const char>(args.weights) + first_column * kRows * kColumns * args.depth * 4;
+    panel.weights = task.At<const char>(args.weights) + first_column * Vertical::kMatrices * Horizontal::kMatrices * args.depth * 4;
     for (Int column = first_column; column < end_column; column += args.panel_columns) {
       panel.columns = Min(args.panel_columns, end_column - column);
       const Int row_bytes = PanelRowBytes(panel.columns);
-      for (Int position = 0; position < kRows * kColumns;
-           ++position, panel.weights += args.depth * row_bytes) {
-        segment.offset_bytes = position * args.values_position_stride;
-        panel.sums = sums + position * args.sums_position_stride;
-        MultiplyPanel(panel, &output);
+      for (int row = 0; row < Vertical::kMatrices; ++row) {
+        for (int matrix = 0; matrix < Horizontal::kMatrices; ++matrix, panel.weights += args.depth * row_bytes) {
+          for (int y = row; y < Vertical::EndOfPositions(row); ++y) {
+            for (int x = matrix; x < Horizontal::EndOfPositions(matrix); ++x) {
+              segment.offset_bytes = (y * kColumns + x) * args.values_position_stride;
+              panel.sums = sums + (y * kColumns + x) * args.sums_position_stride;
+              MultiplyPanel(panel, &output);
+            }
+          }
+        }
       }
       tile = first;
       for (Int t = 0; t < tiles; ++t, tile.Advance(args)) {
@@ -214,9 +218,10 @@ struct Winograd {
   }
 };
 
-template <class Domain, int kHeight, int kWidth>
+template <class Domain, int kHeight, int kWidth, int kSize = 3, int kStride = 1>
 constexpr Kernel Variant(const char* name) {
-  return {name, Entry<WinogradArgs, Winograd<Domain, kHeight, kWidth>::Run>, kWinogradArgsLayout,
+  using Method = Winograd<Domain, Transform<kHeight, kSize, kStride>, Transform<kWidth, kSize, kStride>>;
+  return {name, Entry<WinogradArgs, Method::Run>, kWinogradArgsLayout,
           TileRows(kPanelVectors), kPanelColumns};
 }
 
@@ -227,7 +232,9 @@ constexpr Kernel kKernels[] = {
     Variant<IntegerDomain, 4, 4>("winograd_4x4_int8"),  Variant<IntegerDomain, 2, 2>("winograd_2x2_int8"),
     Variant<IntegerDomain, 1, 4>("winograd_1x4_int8"),  Variant<IntegerDomain, 1, 2>("winograd_1x2_int8"),
     Variant<IntegerDomain, 4, 1>("winograd_4x1_int8"),  Variant<IntegerDomain, 2, 1>("winograd_2x1_int8"),
-
+    Variant<FloatDomain, 4, 4, 3, 2>("winograd_4x4s2_float32"), Variant<FloatDomain, 2, 2, 3, 2>("winograd_2x2s2_float32"),
+    Variant<IntegerDomain, 4, 4, 3, 2>("winograd_4x4s2_int8"), Variant<IntegerDomain, 2, 2, 3, 2>("winograd_2x2s2_int8"),
+    Variant<FloatDomain, 2, 2, 5>("winograd_2x2k5_float32"),
 };
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include "runtime/isa.h"
 
+#include "runtime/chain.h"
+
 #if defined(__linux__) && (defined(__aarch64__) || defined(__arm__))
 #include <sys/auxv.h>
 #elif defined(__x86_64__)
@@ -39,6 +41,7 @@ void Append(InstructionSet& set, const KernelList& list) {
 InstructionSet Collect(const char* name, int lanes, const KernelList* const* lists, bool usable) {
   InstructionSet set{name, lanes, usable, true, {}};
   for (; *lists; ++lists) Append(set, **lists);
+  Append(set, kChainKernels);
   return set;
 }
 

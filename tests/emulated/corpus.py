@@ -10,6 +10,7 @@ import numpy as np
 
 import tercel
 from layers import convolution, depthwise, fully_connected, window_attributes
+from passes.graphs import start
 from quantized.models import TYPES, Operand, affine, layer
 from recurrent.cells import FEEDBACK_TOLERANCE, Cell
 from support import TOLERANCE, WINOGRAD_TOLERANCE, noise
@@ -35,6 +36,8 @@ DEPTHWISE = [
     ((1, 8, 11, 13), 1, {"size": (5, 5)}),
     ((1, 11, 14, 21), 1, {"size": (5, 5), "stride": (2, 2)}),
     ((2, 5, 2, 37), 1, {}),
+    ((1, 9, 16, 19), 1, {"dilation": (2, 2)}),
+    ((1, 8, 3, 19), 1, {"dilation": (3, 3)}),
     ((1, 7, 8, 3), 2, {"size": (2, 4), "dilation": (2, 1)}),
 ]
 FULLY_CONNECTED = [((1, 67), 101), ((13, 37), 17), ((4, 1), 3)]
@@ -224,6 +227,13 @@ def _classifier(dtype):
     return network
 
 
+def _chain():
+    """Its wide tensors are too large for any L2 that qemu reports."""
+    network, x = start((1, 512, 32, 2))
+    network.output(network.conv(network.depthwise(network.conv(x, 32)), 2))
+    return network
+
+
 def cases():
     direct = {"winograd": "off"}
     for dtype in (*NUMBERS, *TYPES, "bool"):
@@ -242,10 +252,13 @@ def cases():
         yield Case(f"{dtype} layers", _together(_quantized_layers(dtype)), direct)
     for dtype in ("float32", "int8"):
         yield Case(f"{dtype} products", _products(dtype))
-    for tile, size in itertools.product(("f2", "f4"), ((3, 3), (1, 3), (3, 1))):
-        name, options, shape = f"Winograd {tile} {size}", {"winograd": tile}, (2, 9, 14, 17)
-        yield Case(f"float32 {name}", convolution(shape, 33, size), options, WINOGRAD_TOLERANCE)
-        yield Case(f"integer {name}", _together(layer("CONV_2D", dtype, shape, 33, size) for dtype in TYPES), options)
+    windows = [*({"size": size} for size in ((3, 3), (1, 3), (3, 1), (5, 5))), {"stride": (2, 2)}]
+    for tile, window in itertools.product(("f2", "f4"), windows):
+        name, options, shape = f"Winograd {tile} {window}", {"winograd": tile}, (2, 9, 14, 17)
+        yield Case(f"float32 {name}", convolution(shape, 33, **window), options, WINOGRAD_TOLERANCE)
+        integers = (layer("CONV_2D", dtype, shape, 33, **window) for dtype in TYPES)
+        yield Case(f"integer {name}", _together(integers), options)
+    yield Case("chain", _chain())
     yield Case("dynamic range", _dynamic_range())
     # A dynamic-range value that rounds the other way is off by 1/127 of its row's largest, and is then fed back.
     for arithmetic, tolerance in (("float", FEEDBACK_TOLERANCE), ("dynamic", 0.02), ("integer", 0)):

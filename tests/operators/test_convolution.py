@@ -13,6 +13,7 @@ from support import (
     FUSED_ACTIVATIONS,
     assert_claimed,
     assert_close,
+    assert_same_bits,
     check,
     delegated,
     noise,
@@ -166,3 +167,14 @@ def test_any_convolution(backend, window, groups, depth, filters):
 def test_any_depthwise(backend, window, channels, multiplier):
     image, attrs = window
     check(depthwise((*image, channels), multiplier=multiplier, **attrs), backend)
+
+
+@pytest.mark.parametrize("dilation", [1, 2, 3])
+@pytest.mark.parametrize("padding", ["SAME", "VALID"])
+def test_depthwise_strips_give_the_bits_of_rows(cpu_acc, dilation, padding):
+    for extra, channels in zip(range(1, 26, 2), itertools.cycle((3, 16, 33))):
+        height, width = (
+            size + 2 * dilation * (padding == "VALID") for size in (extra * 3 % 20 + 1, extra + extra // 8)
+        )
+        model = depthwise((2, height, width, channels), dilation=(dilation, dilation), padding=padding)
+        assert_same_bits(check(model, cpu_acc), check(model, cpu_acc | {"disabled-optimizations": "depthwise-strips"}))

@@ -20,7 +20,7 @@ from support import (
     run,
 )
 
-SIZES = [(3, 3), (1, 3), (3, 1)]
+WINDOWS = [*({"size": size} for size in ((3, 3), (1, 3), (3, 1), (5, 5))), {"size": (3, 3), "stride": (2, 2)}]
 PADDINGS = ["SAME", "VALID"]
 
 
@@ -29,19 +29,20 @@ def winograd(request, cpu_acc):
     return {**cpu_acc, "winograd": request.param}
 
 
-def test_each_value_runs_its_own_algorithm(cpu_acc):
+@pytest.mark.parametrize(("window", "algorithms"), [({}, 3), ({"stride": (2, 2)}, 3), ({"size": (5, 5)}, 2)], ids=str)
+def test_each_value_runs_its_own_algorithm(cpu_acc, window, algorithms):
     """Each algorithm rounds in its own way, so equal bits would mean that the option did nothing."""
-    model = convolution((1, 16, 16, 32), 32)
+    model = convolution((1, 16, 16, 32), 32, **window)
     results = {check(model, {**cpu_acc, "winograd": value})[0].tobytes() for value in ("off", "f2", "f4")}
-    assert len(results) == 3
+    assert len(results) == algorithms
 
 
 @pytest.mark.parametrize("padding", PADDINGS)
-@pytest.mark.parametrize("size", SIZES, ids=str)
-def test_partial_tiles(winograd, size, padding):
-    smallest = 3 if padding == "VALID" else 1
+@pytest.mark.parametrize("window", WINDOWS, ids=str)
+def test_partial_tiles(winograd, window, padding):
+    smallest = max(window["size"]) if padding == "VALID" else 1
     for extra in range(9):
-        check(convolution((2, smallest + extra, smallest + extra * 2 % 9, 16), 24, size, padding=padding), winograd)
+        check(convolution((2, smallest + extra, smallest + extra * 2 % 9, 16), 24, **window, padding=padding), winograd)
 
 
 def test_channel_counts(winograd):
@@ -64,7 +65,17 @@ def test_layers_larger_than_a_cache_block(winograd, shape, filters):
 
 @pytest.mark.parametrize(
     "attrs",
-    [{"stride": (2, 2)}, {"stride": (1, 2)}, {"dilation": (2, 2)}, {"groups": 2}, {"size": (5, 5)}, {"size": (1, 1)}],
+    [
+        {"stride": (3, 3)},
+        {"stride": (1, 2)},
+        {"dilation": (2, 2)},
+        {"groups": 2},
+        {"size": (1, 1)},
+        {"size": (1, 5)},
+        {"size": (3, 5)},
+        {"size": (5, 5), "stride": (2, 2)},
+        {"size": (1, 3), "stride": (2, 2)},
+    ],
     ids=str,
 )
 def test_the_option_is_harmless_on_other_layers(winograd, attrs):
@@ -92,11 +103,12 @@ def test_nan_spreads_no_further_than_a_tile(winograd):
 
 
 @given(
-    shape=st.tuples(st.integers(1, 3), st.integers(3, 24), st.integers(3, 24), st.integers(1, 70)),
+    shape=st.tuples(st.integers(1, 3), st.integers(5, 24), st.integers(5, 24), st.integers(1, 70)),
     filters=st.integers(1, 70),
-    window=st.sampled_from(list(itertools.product(SIZES, PADDINGS, FUSED_ACTIVATIONS))),
+    window=st.sampled_from(list(itertools.product(WINDOWS, PADDINGS, FUSED_ACTIVATIONS))),
     algorithm=st.sampled_from(["auto", "f2", "f4"]),
 )
 def test_any_layer(cpu_acc, shape, filters, window, algorithm):
-    size, padding, activation = window
-    check(convolution(shape, filters, size, padding=padding, activation=activation), {**cpu_acc, "winograd": algorithm})
+    taps, padding, activation = window
+    model = convolution(shape, filters, **taps, padding=padding, activation=activation)
+    check(model, {**cpu_acc, "winograd": algorithm})

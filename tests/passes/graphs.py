@@ -1,5 +1,6 @@
 """Builds small graphs, and shows what the passes made of them."""
 
+import contextlib
 import itertools
 from unittest import mock
 
@@ -7,10 +8,20 @@ import numpy as np
 
 import tercel
 from support import check, noise
-from tercel.backends.cpu_acc import CpuAcc
+from tercel.backends.cpu_acc import CpuAcc, chains
 from tercel.host.report import observe
 
 IMAGE = (2, 7, 6, 5)
+
+
+@contextlib.contextmanager
+def always_chained(band_rows=2):
+    """As if no tensor fitted the cache, however small, and only bands of this many rows did."""
+    with (
+        mock.patch.object(chains, "_spill_cycles", lambda tensor, threads: 1e9),
+        mock.patch.object(chains, "_band_rows", lambda *_: band_rows),
+    ):
+        yield
 
 
 class Net(tercel.Network):

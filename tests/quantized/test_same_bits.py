@@ -46,13 +46,21 @@ def check_extremes(backend, built):
 
 
 @both_types
-def test_winograd_tiles(backend, dtype):
+@pytest.mark.parametrize("stride", [(1, 1), (2, 2)], ids=str)
+def test_winograd_tiles(backend, dtype, stride):
     for shape, filters, padding in [
         ((1, 1, 1, 8), 16, "SAME"),
         ((2, 9, 14, 17), 33, "SAME"),
         ((1, 13, 7, 64), 7, "VALID"),
     ]:
-        check_algorithms(backend, layer("CONV_2D", dtype, shape, filters, padding=padding), filled(shape))
+        built = layer("CONV_2D", dtype, shape, filters, padding=padding, stride=stride)
+        check_algorithms(backend, built, filled(shape))
+
+
+@pytest.mark.parametrize(("dtype", "channels"), [("int8", 3640), ("int8", 3641), ("uint8", 1800)])
+def test_the_most_channels_for_strided_tiles(backend, dtype, channels):
+    built = layer("CONV_2D", dtype, (1, 9, 9, channels), 2, fill="least", stride=(2, 2))
+    check_extremes(backend, built.changed(weight_zero_point=127) if dtype == "uint8" else built)
 
 
 @pytest.mark.parametrize("channels", [3640, 3641])

@@ -10,7 +10,7 @@ import pytest
 
 import tercel
 from guard_pages import SIDES, guard_pages
-from passes.graphs import start
+from passes.graphs import always_chained, start
 from quantized.models import layer
 from recurrent.cells import ARITHMETICS, Cell
 from support import assert_same_bits, delegated, noise, run, seeded_inputs, unclaimed
@@ -23,7 +23,11 @@ from tercel.host.report import observe
 WIDTHS = (*range(1, 18), 31, 33, 63, 65)
 # The table has these only to publish the layout of a struct.
 LAYOUTS = ("copy_axis", "epilogue", "gemm_matrix", "lstm_float_cell", "lstm_integer_cell", "lstm_matrix", "map_view")
-LAYOUTS += ("segment",)
+LAYOUTS += (
+    "chain_link",
+    "chain_read",
+    "segment",
+)
 # The first takes a sum of 2^23 values, which tests/quantized has. Only an extension's kernels need the second.
 RUN_ELSEWHERE = ("reduce_sum_int8_to_int64", "quantize_rows_int8")
 ATTRIBUTES = {"LOCAL_RESPONSE_NORMALIZATION": {"radius": 2, "bias": 1.0}}
@@ -77,12 +81,13 @@ def without_weights(dtype):
 def _windows(width, only_winograd):
     """The operator, its filters or multiplier, its size and its stride."""
     yield from (("CONV_2D", width, size, 1) for size in ((3, 3), (1, 3), (3, 1)))
+    yield "CONV_2D", width, (3, 3), 2
     if only_winograd:
+        yield "CONV_2D", width, (5, 5), 1
         return
     yield "CONV_2D", width, (1, 1), 1
-    yield "CONV_2D", width, (3, 3), 2
     yield from (("DEPTHWISE_CONV_2D", 1, (size, size), stride) for size in (3, 5) for stride in (1, 2))
-    yield "DEPTHWISE_CONV_2D", 1, (2, 4), 1
+    yield from (("DEPTHWISE_CONV_2D", 1, size, 1) for size in ((2, 4), (1, 3)))
     yield "DEPTHWISE_CONV_2D", 1, (3, 3), 9  # one output in each row
 
 
@@ -103,6 +108,12 @@ def with_weights(width, only_winograd=False):
         network.output(network.op("ADD", result, stored) if stride == 1 else result)
     if only_winograd:
         return network.to_bytes()
+    for columns, dilation in ((16, 2), (3, 3)):  # both widths of strip
+        integer = layer("DEPTHWISE_CONV_2D", "int8", (1, 5, columns, width), 1, dilation=(dilation, dilation))
+        image, stored = network.input(integer.shape), network.input(integer.shape, "int8", quantization=integer.input)
+        result = network.op(integer.op, image, noise(integer.weights.shape), noise((width,)), **integer.attrs)
+        network.output(network.op("ADD", result, image), integer.add_to(network, stored))
+    network.output(network.pool(network.depthwise(network.conv(x))))  # a chain
     for rows in (1, 7):
         integer = layer("FULLY_CONNECTED", "int8", (rows, width), width)
         matrix, stored = network.input(integer.shape), network.input(integer.shape, "int8", quantization=integer.input)
@@ -135,7 +146,7 @@ def run_everything(options, side):
         outputs.extend(run(interpreter, inputs))
         kernels.update(step.kernel for partition in reports[-1].partitions for step in partition.plan.steps)
 
-    with guard_pages(side), observe() as reports:
+    with guard_pages(side), always_chained(), observe() as reports:
         for dtype in ("float32", "int8", "int32", "int64", "bool"):
             interpreter = delegated(without_weights(dtype), options)
             for width in WIDTHS:

@@ -133,6 +133,7 @@ class Node:
     sources: list[int] = field(default_factory=list)  # the TFLite nodes whose work this node does
     backend: str = ""
     epilogue: list[Stage] = field(default_factory=list)  # applied to the output, in order
+    plan: Any = None  # how a backend means to run a node that it made of several
 
     @property
     def output(self) -> Tensor:

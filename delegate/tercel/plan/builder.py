@@ -11,7 +11,17 @@ import numpy as np
 from tercel.graph.constant import Array, Constant, array_at
 from tercel.graph.cost import multiply_adds_of
 from tercel.graph.ir import Graph, Node, Tensor
-from tercel.plan.memory import ARENA_SLOT, FIRST_INPUT_SLOT, NULL, TABLE_SLOT, Buffer, Ref, place_in_arena
+from tercel.plan.memory import (
+    ARENA_SLOT,
+    BAND_SLOTS,
+    FIRST_BAND_SLOT,
+    FIRST_INPUT_SLOT,
+    NULL,
+    TABLE_SLOT,
+    Buffer,
+    Ref,
+    place_in_arena,
+)
 from tercel.plan.placement import Placement
 from tercel.plan.plan import Plan, StepRecord
 from tercel.plan.weights import PackedWeights, Slabs, WeightStore
@@ -71,6 +81,11 @@ class PlanBuilder:
             else:
                 self._refs[tensor] = self.temporary(tensor.size_bytes)
         return self._refs[tensor]
+
+    def keep_in_band(self, tensor: Tensor, number: int) -> None:
+        """Gives the tensor no memory: the step that computes and reads it points this band's slot at its rows."""
+        assert number < BAND_SLOTS
+        self._refs[tensor] = Ref(Buffer(0, FIRST_BAND_SLOT + number))
 
     def temporary(self, size_bytes: int) -> Ref:
         self._buffers.append(Buffer(size_bytes))

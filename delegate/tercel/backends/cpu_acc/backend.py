@@ -5,20 +5,30 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tercel.backends.base import Backend
-from tercel.backends.cpu_acc import convolution, elementwise, matmul, pooling, quantized_stages, volume
+from tercel.backends.cpu_acc import (
+    chain_step,
+    chains,
+    convolution,
+    elementwise,
+    matmul,
+    pooling,
+    quantized_stages,
+    volume,
+)
 from tercel.backends.cpu_acc.kernels import instruction_set
 from tercel.backends.cpu_acc.look_up_tables import make_look_up_tables
 from tercel.backends.cpu_acc.support import SUPPORT, slower_than_stock
 from tercel.backends.cpu_acc.workload import Workload
 from tercel.backends.families import find_in_families
 from tercel.backends.quantization import is_dynamic_range
-from tercel.graph.ir import Node
+from tercel.graph.ir import Graph, Node
 from tercel.passes import batch_norm, cleanup, decompose, dilation, layout, padding, unsigned
 from tercel.passes.editor import Editor, Pass
 from tercel.passes.elementwise import express_as_stages, fuse_epilogues, fuse_silu, is_matrix_map
 from tercel.plan.builder import PlanBuilder
 
 _LOWERINGS: dict[str, Callable[[Workload], None]] = {
+    **chain_step.LOWERINGS,
     **convolution.LOWERINGS,
     **elementwise.LOWERINGS,
     **matmul.LOWERINGS,
@@ -85,6 +95,15 @@ class CpuAcc(Backend):
             *self._unless_disabled("epilogues", fuse_silu, _fuse_epilogues),
             *self._unless_disabled("folded-padding", padding.fold_residual_padding),
             *self._unless_disabled("shared-channels", _share_channels),
+            *self._unless_disabled("chains", self._form_chains),
+        )
+
+    def _form_chains(self, editor: Editor) -> None:
+        isa, unused_plan = instruction_set(self.options.isa), PlanBuilder(Graph([], [], []))
+        chains.form_chains(
+            editor,
+            lambda node: chain_step.can_link(Workload(node, unused_plan, isa, self.options)),
+            self.options.number_of_threads or 1,
         )
 
     def lower(self, node: Node, plan: PlanBuilder) -> None:

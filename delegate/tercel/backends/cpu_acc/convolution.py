@@ -43,6 +43,8 @@ def _lower_dense(work: Workload, sweep: Sweep) -> None:
     source, channels = work.node.input(), work.node.input(1).channels
     groups = source.channels // channels
     remark = sweep.describe() + (f" g{groups}" if groups > 1 else "")
+    if work.is_link:
+        return add_direct(work, sweep, channels, groups, source.pixel_stride, (0, 0), remark)
     if groups == 1:
         panels = Panels.of(work.node.output.channels, work.isa)
         if tiling := choose_tiling(work, sweep, panels):
@@ -71,6 +73,15 @@ def _lower_depthwise(work: Workload) -> None:
         _lower_dense(_with_other_filter_layout(work), Sweep.of(node))
     else:
         add_depthwise(work, Sweep.of(node))
+
+
+def is_one_banded_step(work: Workload) -> bool:
+    """Whether the convolution becomes a single step whose task is a band of rows of one image."""
+    node = work.node
+    channels, filters = node.input().channels, node.output.channels
+    if node.op == "DEPTHWISE_CONV_2D":
+        return channels == filters and sums_exactly(node, filter_axis=3)
+    return node.input(1).channels == channels and not choose_tiling(work, Sweep.of(node), Panels.of(filters, work.isa))
 
 
 LOWERINGS = {"CONV_2D": _lower_convolution, "DEPTHWISE_CONV_2D": _lower_depthwise}

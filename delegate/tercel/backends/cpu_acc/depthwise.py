@@ -12,9 +12,10 @@ from tercel.backends.cpu_acc.arithmetic import (
     weight_values,
 )
 from tercel.backends.cpu_acc.epilogue import describe, epilogue_table, per_channel
+from tercel.backends.cpu_acc.kernels import l2_cache_bytes
 from tercel.backends.cpu_acc.strided import Stride, add_copy
-from tercel.backends.cpu_acc.sweep import Sweep
-from tercel.backends.cpu_acc.workload import Workload, divide_up
+from tercel.backends.cpu_acc.sweep import Axis, Sweep
+from tercel.backends.cpu_acc.workload import Workload, divide_up, even_size, sizes_near
 from tercel.graph.constant import Array, Constant, zero_padded
 from tercel.graph.cost import multiply_adds_of
 from tercel.graph.ir import Node, Tensor
@@ -23,6 +24,7 @@ from tercel.plan.memory import Ref
 
 # Floats hold whole numbers up to 2**24. The sums start from the part of the bias that a float rounds away.
 _MOST_FILTER_SUM = (2**24 - 2**7) // 255
+_MOST_BAND_ROWS = 16  # so that the stages find their band in cache
 
 
 def sums_exactly(node: Node, filter_axis: int) -> bool:
@@ -72,6 +74,34 @@ def _input_for_each_filter(work: Workload) -> tuple[Ref, int]:
     return repeated, filters
 
 
+def _strip_kernel(work: Workload, sweep: Sweep) -> str | None:
+    """The one that wastes the least on the last strip, if any suits the window."""
+    y, x, kernels = sweep.y, sweep.x, work.isa.kernels
+    suits = (y.size, y.stride, y.dilation) == (x.size, x.stride, x.dilation) == (3, 1, x.dilation)
+    if not suits or x.before >= x.span or x.output <= 2 or not work.options.allows("depthwise-strips"):
+        return None
+    # Strips save a third with AVX-512 and nothing with AVX2. They do not walk memory in order, so they need the cache.
+    source = work.node.input()
+    is_cached = work.is_link or source.dtype == "int8" or source.size_bytes < l2_cache_bytes()
+    default = "strips" if x.dilation > 1 or (work.isa.lanes >= 16 and is_cached) else "rows"
+    if work.choose("order", default, lambda: ("rows", "strips")) == "rows":
+        return None
+
+    def columns(name: str) -> int:
+        width = kernels[name].tile_rows
+        return divide_up(divide_up(x.output, x.dilation), width) * (width + 1)
+
+    return min((f"depthwise_{kind}_{work.node.input().dtype}" for kind in ("strips", "narrow_strips")), key=columns)
+
+
+def _row_kernel(work: Workload, x: Axis) -> str:
+    dtype = work.node.input().dtype
+    if x.output <= 2:  # as in a streaming model, where most of a run of outputs would be idle
+        return f"depthwise_single_{dtype}"
+    kernel = f"depthwise_{x.size}s{x.stride}_{dtype}"
+    return kernel if kernel in work.isa.kernels and x.dilation == 1 and x.before < x.size else f"depthwise_{dtype}"
+
+
 def add_depthwise(work: Workload, sweep: Sweep) -> None:
     node, lanes = work.node, work.isa.lanes
     remark = f"{sweep.describe()} {describe(node)}".strip()
@@ -87,7 +117,9 @@ def add_depthwise(work: Workload, sweep: Sweep) -> None:
         epilogue = epilogue_table(work, "float32")
     block = work.isa.kernels[f"depthwise_{node.input().dtype}"].tile_columns
     pack = _pack if block == lanes else _pack_integers
-    band_rows = sweep.band_rows(work, channels)
+    kernel = _strip_kernel(work, sweep) or _row_kernel(work, x)
+    band_rows = even_size(y.output, min(sweep.band_rows(work, channels), _MOST_BAND_ROWS * y.dilation))
+    band_rows = work.choose("band-rows", band_rows, lambda: sizes_near(band_rows, y.output))
     args: dict[str, Word] = sweep.band_args(band_rows) | {
         "in": source,
         "weights": work.plan.weights(filters.derive((pack.__name__, block), lambda w, b: pack(w, b, block), bias)),
@@ -100,9 +132,4 @@ def add_depthwise(work: Workload, sweep: Sweep) -> None:
         "dilation_y": y.dilation,
         "dilation_x": x.dilation,
     }
-    kernel = f"depthwise_{x.size}s{x.stride}_{node.input().dtype}"
-    if x.output <= 2:  # as in a streaming model, where most of a run of outputs would be idle
-        kernel = f"depthwise_single_{node.input().dtype}"
-    elif kernel not in work.isa.kernels or x.dilation > 1 or x.before >= x.size:
-        kernel = f"depthwise_{node.input().dtype}"
     work.step(kernel, sweep.batch * divide_up(y.output, band_rows), args, remark, multiply_adds=multiply_adds_of(node))

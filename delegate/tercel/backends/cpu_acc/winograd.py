@@ -29,11 +29,17 @@ from tercel.graph.ir import Tensor
 from tercel.plan.builder import Word
 from tercel.plan.memory import ALIGNMENT, round_up
 
-# For each number of outputs along an axis: the filter transform in integers, and what to divide it by.
+# For the outputs, taps and stride along an axis: the filter transform in integers, and what to divide it by.
 _FILTER_TRANSFORMS = {
-    1: ([[1]], 1),
-    2: ([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]], 2),
-    4: ([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 6]], 24),
+    (1, 1, 1): ([[1]], 1),
+    (2, 3, 1): ([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]], 2),
+    (4, 3, 1): ([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 6]], 24),
+    (2, 3, 2): ([[1, 0, 0], [1, 0, 1], [0, 0, 1], [0, 1, 0]], 1),
+    (4, 3, 2): ([[3, 0, 0], [-3, 0, -3], [-1, 0, 1], [1, 0, 2], [0, 0, 6], [0, 6, 0]], 6),
+    (2, 5, 1): (
+        [[6, 0, 0, 0, 0], [-4] * 5, [-4, 4, -4, 4, -4], [1, 2, 4, 8, 16], [1, -2, 4, -8, 16], [0, 0, 0, 0, 6]],
+        24,
+    ),
 }
 
 # Fitted to ResNets of three sizes on a Skylake server core, with each algorithm forced in turn.
@@ -51,10 +57,26 @@ class Tiling(NamedTuple):
 
     height: int
     width: int
+    size: int = 3  # of the filter, along each axis that has several outputs
+    stride: int = 1
+
+    @property
+    def axes(self) -> list[tuple[int, int, int]]:
+        return [(outputs, self.size, self.stride) if outputs > 1 else (1, 1, 1) for outputs in self[:2]]
 
     @property
     def positions(self) -> int:
-        return len(_FILTER_TRANSFORMS[self.height][0]) * len(_FILTER_TRANSFORMS[self.width][0])
+        """How many products a tile needs."""
+        return math.prod((outputs - 1) * stride + size for outputs, size, stride in self.axes)
+
+    @property
+    def matrices(self) -> int:
+        """Of transformed weights. With a stride, some serve several positions."""
+        return math.prod(len(_FILTER_TRANSFORMS[axis][0]) for axis in self.axes)
+
+    def kernel(self, dtype: str) -> str:
+        variety = f"s{self.stride}" if self.stride > 1 else f"k{self.size}" if self.size > 3 else ""
+        return f"winograd_{self.height}x{self.width}{variety}_{dtype}"
 
     @property
     def name(self) -> str:
@@ -66,24 +88,24 @@ class Tiling(NamedTuple):
 
 @functools.cache
 def _filter_transform(tiling: Tiling) -> tuple[Array, int, int]:
-    """[positions, taps] in whole numbers, how many times too large those are, and the most that it magnifies."""
-    (vertical, divisor_y), (horizontal, divisor_x) = (_FILTER_TRANSFORMS[outputs] for outputs in tiling)
+    """[matrices, taps] in whole numbers, how many times too large those are, and the most that it magnifies."""
+    (vertical, divisor_y), (horizontal, divisor_x) = (_FILTER_TRANSFORMS[axis] for axis in tiling.axes)
     matrix = np.kron(vertical, horizontal)
     return matrix.astype(np.float32), divisor_y * divisor_x, int(np.abs(matrix).sum(1).max())
 
 
-def _task_tiles(tiles: int, positions: int, depth: int, panels: Panels) -> int:
+def _task_tiles(tiles: int, tiling: Tiling, depth: int, panels: Panels) -> int:
     """As many as keep their transformed inputs and one panel's sums in L2."""
     budget = l2_cache_bytes() * _TILES_SHARE_OF_L2
-    fitting = int(budget // (positions * 4 * (depth + panels.columns)))
-    weight_bytes = positions * 4 * depth * panels.padded_filters
+    fitting = int(budget // (tiling.positions * 4 * (depth + panels.columns)))
+    weight_bytes = tiling.matrices * 4 * depth * panels.padded_filters
     # Weights that come from memory for each task cost more than inputs that spill from L2.
     least = _MAX_TASK_TILES if weight_bytes > 4 * l2_cache_bytes() else _MIN_TASK_TILES
     least = max(least, 2 * _MIN_TASK_TILES + 1) if weight_bytes > l2_cache_bytes() else least
     return even_size(tiles, min(max(fitting, least), _MAX_TASK_TILES))
 
 
-def _product_cycles(work: Workload, rows: int, taps: int, panels: Panels) -> float:
+def _product_cycles(work: Workload, rows: float, taps: int, panels: Panels) -> float:
     """Weights are prefetched, so the slower of arithmetic and memory decides, and the other adds a little."""
     source = work.node.input()
     depth, vectors = taps * source.channels, panels.padded_filters // work.isa.lanes
@@ -102,7 +124,7 @@ def _winograd_cycles(work: Workload, tiling: Tiling, sweep: Sweep, panels: Panel
     tiles = sweep.batch * math.prod(tiling.counts(sweep))
     vectors = divide_up(_depth(work.node.input()), work.isa.lanes) + panels.padded_filters // work.isa.lanes
     transforms = tiles * tiling.positions * vectors * _TRANSFORM_CYCLES
-    return transforms + _product_cycles(work, tiles, tiling.positions, panels)
+    return transforms + _product_cycles(work, tiles * tiling.positions / tiling.matrices, tiling.matrices, panels)
 
 
 def _is_exact(weights: Tensor, tiling: Tiling) -> bool:
@@ -129,20 +151,28 @@ def _direct_advantage(work: Workload) -> int:
     return 2 if uses_half_precision(work) else 1
 
 
+def _tilings_of(sweep: Sweep) -> list[Tiling]:
+    """Those that would suit the window, the larger first."""
+    y, x = sweep.y, sweep.x
+    size = max(y.size, x.size)
+    if y.stride != x.stride or any(axis.size not in (1, size) or axis.span != axis.size for axis in (y, x)):
+        return []
+    counts = (count for count in (4, 2) if (count, size, y.stride) in _FILTER_TRANSFORMS)
+    return [Tiling(count if y.size > 1 else 1, count if x.size > 1 else 1, size, y.stride) for count in counts]
+
+
 def choose_tiling(work: Workload, sweep: Sweep, panels: Panels) -> Tiling | None:
     """The fastest by the cost model, or None for a direct convolution. The thread count plays no part."""
-    axes, arithmetic = (sweep.y, sweep.x), arithmetic_of(work.node)
-    if sweep.taps == 1 or any(axis.size not in (1, 3) or axis.stride != 1 or axis.span != axis.size for axis in axes):
+    arithmetic = arithmetic_of(work.node)
+    tilings = [tiling for tiling in _tilings_of(sweep) if tiling.kernel(arithmetic) in work.isa.kernels]
+    if not tilings or work.options.winograd == "off" or not work.options.allows("winograd"):
         return None
-    if arithmetic == "dynamic" or work.options.winograd == "off" or not work.options.allows("winograd"):
-        return None
-    tilings = [Tiling(*(outputs if axis.size == 3 else 1 for axis in axes)) for outputs in (4, 2)]
 
     def usable(tilings: list[Tiling]) -> Iterator[Tiling]:
         return (each for each in tilings if arithmetic == "float32" or _is_exact(work.node.input(1), each))
 
     if work.options.winograd != "auto":
-        return next(usable(tilings[1:] if work.options.winograd == "f2" else tilings), None)
+        return next(usable(tilings[-1:] if work.options.winograd == "f2" else tilings), None)
     cycles = {tiling: _winograd_cycles(work, tiling, sweep, panels) for tiling in tilings}
     direct = _product_cycles(work, sweep.pixels, sweep.taps, panels) / _direct_advantage(work)
     faster = sorted((tiling for tiling in tilings if cycles[tiling] < 0.97 * direct), key=cycles.__getitem__)
@@ -167,7 +197,7 @@ def add_winograd(work: Workload, sweep: Sweep, tiling: Tiling, panels: Panels) -
     padding = np.full(channels, source.affine.zero_point if source.dtype == "int8" else 0, source.dtype)
     tiles_y, tiles_x = tiling.counts(sweep)
     tiles = sweep.batch * tiles_y * tiles_x
-    task_tiles = _task_tiles(tiles, positions, depth, panels)
+    task_tiles = _task_tiles(tiles, tiling, depth, panels)
     wanted = work.tasks_for(_winograd_cycles(work, tiling, sweep, panels))
     if tiles >= panels.filters:
         task_tiles = min(task_tiles, max(divide_up(tiles, wanted), _MIN_TASK_TILES // 2))
@@ -205,7 +235,7 @@ def add_winograd(work: Workload, sweep: Sweep, tiling: Tiling, panels: Panels) -
         "sums_offset": sums_offset,
         "sums_position_stride": sums_stride,
     }
-    kernel = f"winograd_{tiling.height}x{tiling.width}_{source.dtype}"
+    kernel = tiling.kernel(source.dtype)
     remark = f"{sweep.describe()} {describe(node)}".strip()
     work.step(
         kernel, tile_tasks * column_tasks, args, remark, sums_offset + positions * sums_stride, multiply_adds_of(node)

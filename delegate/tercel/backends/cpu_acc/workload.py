@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from tercel.backends.cpu_acc.kernels import InstructionSet
 from tercel.graph.ir import Node
@@ -32,12 +33,26 @@ def sizes_near(size: int, total: int) -> list[int]:
     return [even_size(total, wanted) for wanted in (size // 4, size // 2, size * 3 // 2, size * 2, size * 4)]
 
 
+class Step(NamedTuple):
+    kernel: str
+    args: dict[str, Word]
+    remark: str
+    scratch_bytes: int
+    multiply_adds: int
+
+
 @dataclass(slots=True)
 class Workload:
     node: Node
     plan: PlanBuilder
     isa: InstructionSet
     options: Options
+    # For a link of a chain, which runs the step itself, on bands of the output's own rows.
+    link_steps: list[Step] | None = None
+
+    @property
+    def is_link(self) -> bool:
+        return self.link_steps is not None
 
     def tasks_for(self, cycles: float) -> int:
         """Into how many tasks to cut a step that takes about this long, for the sake of the threads."""
@@ -72,5 +87,7 @@ class Workload:
         scratch_bytes: int = 0,
         multiply_adds: int = 0,
     ) -> None:
+        if self.link_steps is not None:
+            return self.link_steps.append(Step(kernel, args, remark, scratch_bytes, multiply_adds))
         entry = self.isa.kernels[kernel]
         self.plan.add_step(self.node, entry.id, tasks, entry.words(args), scratch_bytes, remark, multiply_adds)
