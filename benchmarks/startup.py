@@ -1,6 +1,6 @@
 """Measures the time to the first result and the peak memory of stock and of tercel, each in a fresh process.
 
-    python benchmarks/startup.py MODEL... [--option KEY=VALUE] [--repeats N]
+    python benchmarks/startup.py MODEL... [--option KEY=VALUE] [--repeats N] [--cpu-time]
 
 The clock starts with numpy and the runtime imported and with bytecode cached, so `import tercel` counts. Each figure is
 the least of the repeats. The exit code is 1 if a model is over a bound.
@@ -22,9 +22,10 @@ from tercel.tools.runtime import RUNTIMES, load_runtime
 # It imports nothing that tercel would otherwise pay for. The peak in getrusage would include the parent's.
 CHILD = """
 import importlib, sys, time, numpy
-_, runtime, model, side, *options = sys.argv
+_, runtime, model, side, clock, *options = sys.argv
+clock = getattr(time, clock)
 runtime = importlib.import_module(runtime)
-begin = time.perf_counter()
+begin = clock()
 delegates = []
 if side == "tercel":
     import tercel
@@ -34,7 +35,7 @@ interpreter.allocate_tensors()
 for detail in interpreter.get_input_details():
     interpreter.set_tensor(detail["index"], numpy.zeros(detail["shape"], detail["dtype"]))
 interpreter.invoke()
-seconds = time.perf_counter() - begin
+seconds = clock() - begin
 peak = next(line for line in open("/proc/self/status") if line.startswith("VmHWM"))
 print([seconds * 1000, int(peak.split()[1]) / 1024])
 """
@@ -46,9 +47,9 @@ class Start(NamedTuple):
     peak_mebibytes: float
 
 
-def measure(model: Path, side: str, options: list[str], bytecode: str) -> Start:
+def measure(model: Path, side: str, clock: str, options: list[str], bytecode: str) -> Start:
     environment = os.environ | {"PYTHONPYCACHEPREFIX": bytecode, "PYTHONDONTWRITEBYTECODE": ""}
-    command = [sys.executable, "-c", CHILD, RUNTIMES[load_runtime().name], str(model), side, *options]
+    command = [sys.executable, "-c", CHILD, RUNTIMES[load_runtime().name], str(model), side, clock, *options]
     child = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     if child.returncode:
         sys.exit(f"{side} failed on {model}:\n{child.stderr}")
@@ -67,7 +68,9 @@ def main() -> int:
         "--option", action="append", default=[], metavar="KEY=VALUE", help="{model} stands for the file's stem"
     )
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--cpu-time", action="store_true", help="leave out waiting, on a busy machine")
     arguments = parser.parse_args()
+    clock = "thread_time" if arguments.cpu_time else "perf_counter"
     if arguments.repeats < 1 or not all("=" in option for option in arguments.option):
         parser.error("--repeats must be positive, and each --option KEY=VALUE")
 
@@ -80,9 +83,9 @@ def main() -> int:
         for number, model in enumerate(arguments.models):
             options = [option.replace("{model}", model.stem) for option in arguments.option]
             if number == 0:
-                measure(model, "tercel", options, bytecode)
+                measure(model, "tercel", clock, options, bytecode)
             runs = [
-                [measure(model, side, options, bytecode) for side in ("stock", "tercel")]
+                [measure(model, side, clock, options, bytecode) for side in ("stock", "tercel")]
                 for _ in range(arguments.repeats)
             ]
             stock, ours = (Start(*map(min, zip(*side, strict=True))) for side in zip(*runs, strict=True))
