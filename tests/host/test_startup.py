@@ -104,3 +104,12 @@ def test_partitions_share_their_huge_pages():
     addresses = [weights.address for partition in reports[-1].partitions for weights in partition.plan.weights]
     assert len(reports[-1].partitions) == 4
     assert max(addresses) - min(addresses) < 2 << 20
+
+
+@pytest.mark.parametrize("size", [5, 2000])
+def test_a_long_chain_of_constants_is_folded(size):
+    net, x = start((1, size))
+    constant = net.constant(net.noise(size))
+    for _ in range(301):
+        constant = net.op("NEG", constant)
+    assert len(Compiled(net, net.op("ADD", x, constant)).removed) == 301

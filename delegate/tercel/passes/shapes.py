@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from tercel.errors import ShapeError, TooLargeError
 from tercel.graph.constant import Array, Constant, digest
-from tercel.graph.ir import Node
+from tercel.graph.ir import Node, Tensor
 from tercel.graph.ops import OPERATORS
 from tercel.graph.ops.sizes import SHAPE_READERS, measure
 from tercel.passes.editor import Editor
@@ -17,6 +17,8 @@ Evaluator = Callable[[Node, list[Array | None]], list[Array]]
 MAX_ELEMENTS = 2**31 - 1
 # Shapes, axes and paddings are below this, and shape rules read them many times.
 _SMALL_ELEMENTS = 1024
+# Reading a folded constant reads those that it comes from, so a longer chain is cut before it overflows the stack.
+_MOST_DEFERRED = 32
 
 
 def _infer(node: Node) -> None:
@@ -29,13 +31,15 @@ def _infer(node: Node) -> None:
         raise type(error)(f"operator {node.sources[0]} ({node.op}): {error}") from None
 
 
-def _fold(editor: Editor, node: Node, evaluate: Evaluator) -> None:
+def _fold(editor: Editor, node: Node, evaluate: Evaluator, at_once: bool) -> None:
     def compute() -> list[Array]:
         return evaluate(node, [None if tensor is None else tensor.value for tensor in node.inputs])
 
     # A large result with one reader is not kept, so that it is freed as soon as it is packed.
     readers = sum(len(editor.users(output)) + editor.is_output(output) for output in node.outputs)
-    results = functools.cache(compute) if readers > 1 or node.output.size <= _SMALL_ELEMENTS else compute
+    results = functools.cache(compute) if at_once or readers > 1 or node.output.size <= _SMALL_ELEMENTS else compute
+    if at_once:
+        results()
 
     inputs = [tensor and (tensor.constant and tensor.constant.key, tensor.quantization) for tensor in node.inputs]
     per_shape = any(tensor.constant and tensor.constant.per_shape for tensor in node.reads())
@@ -49,12 +53,15 @@ def _fold(editor: Editor, node: Node, evaluate: Evaluator) -> None:
 
 
 def infer_shapes_and_fold_constants(editor: Editor, can_evaluate: Callable[[Node], bool], evaluate: Evaluator) -> None:
+    deferred: dict[Tensor, int] = {}  # the longest chain of operators that reading it would evaluate
     for node in editor.graph.nodes:
         _infer(node)
         if node.op in SHAPE_READERS:
             node.output.constant = Constant.of(measure(node), per_shape=True)
         elif all(tensor.constant is not None for tensor in node.reads()) and can_evaluate(node):
-            _fold(editor, node, evaluate)
+            depth = (1 + max([deferred.get(tensor, 0) for tensor in node.reads()], default=0)) % _MOST_DEFERRED
+            deferred.update(dict.fromkeys(node.outputs, depth))
+            _fold(editor, node, evaluate, at_once=depth == 0)
         else:
             continue
         editor.remove(node, "folded into a constant")
