@@ -47,8 +47,8 @@ def guard_pages(side):
         memory[:] = np.frombuffer(values.tobytes(), np.uint8)
         return adopt(plan, memory)
 
-    def init(plan, graph):
-        plain_init(plan, graph)
+    def init(plan, graph, *rest):
+        plain_init(plan, graph, *rest)
         for tensor in graph.inputs:
             # A variable is written in place, and only its shape is read of a string.
             if tensor.size and not tensor.is_variable and tensor.dtype != "string":
