@@ -126,3 +126,15 @@ def test_threads(cpu_acc):
     network.output(network.op("LOG_SOFTMAX", x), network.op("L2_NORMALIZATION", x))
     network.output(network.op("MUL", network.op("SUB", x, noise((3,))), network.input((60, 900, 1))))
     check_thread_counts(network, cpu_acc)
+
+
+@pytest.mark.parametrize("op", ["ARG_MAX", "ARG_MIN"])
+@pytest.mark.parametrize("dtype", ["float32", "int32", "int8"])
+def test_the_first_of_equal_values_wins_in_each_of_many_rows(cpu_acc, op, dtype):
+    for length in (8, 15, 21, 32, 33, 128, 129):
+        values = noise((53, length), dtype="int8").clip(-100, 100).astype(dtype)
+        values[1], values[2], values[3, -1], values[4, -1] = -128, 127, -128, 127
+        network = tercel.Network()
+        x = network.input(values.shape, dtype, quantization=(0.5, 3) if dtype == "int8" else None)
+        network.output(network.op(op, x, [1]))
+        check(network, cpu_acc, [values])
