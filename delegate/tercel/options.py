@@ -20,12 +20,17 @@ SEVERITIES = ("trace", "debug", "info", "warning", "error", "fatal")
 _DEFAULT_DOT_FILE = "tercel.dot"
 # What the option disabled-optimizations can name. docs/options.md says what each is.
 OPTIMIZATIONS = (
+    "attention",
     "batch-norm",
     "chains",
     "depthwise-strips",
     "epilogues",
     "folded-padding",
+    "gated-weights",
+    "late-resize",
+    "layer-norm",
     "shared-channels",
+    "shared-rounding",
     "winograd",
 )
 _TRUE = ("true", "1", "on", "yes")

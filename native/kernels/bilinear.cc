@@ -6,7 +6,8 @@ namespace {
 
 // A task is a band of output rows of one image. Scratch holds two stretched rows, `row_bytes` apart.
 TERCEL_ARGS(BilinearArgs, {
-  Ref in, out, rows, columns;
+  Ref in, out, rows, columns, stages;
+  Int in_stride, out_stride, stage_count;
   Int height, width, channels, out_height, out_width, band_rows, bands, row_bytes;
 });
 
@@ -17,13 +18,21 @@ struct Tap {
   Weight weight;  // of the upper one
 };
 
+// `Down` blends `count` values into each of up to kMostRows output rows, which lie between the same two.
 struct FloatBlend {
   using Item = float;
   using Weight = float;
   static TERCEL_INLINE F32 Across(F32 lower, F32 upper, float weight) {
     return MulAdd(upper, Splat(weight), lower * (1 - weight));
   }
-  static TERCEL_INLINE F32 Down(F32 lower, F32 upper, float weight) { return Across(lower, upper, weight); }
+  static constexpr Int kMostRows = 1;
+  static TERCEL_INLINE void Down(const float* lower, const float* upper, Int count, const Tap<float>* taps,
+                                 Int, float* out, Int) {
+    const float weight = taps->weight;
+    for (Int i = 0; i < count; i += kLanes) {
+      StoreUpTo(out + i, Across(Load(lower + i), Load(upper + i), weight), count - i);
+    }
+  }
 };
 
 // Weights have 11 fractional bits, so the result of both blends still fits 32.
@@ -33,17 +42,36 @@ struct Int8Blend {
   static TERCEL_INLINE I32 Across(I32 lower, I32 upper, int32_t weight) {
     return (lower << 11) + (upper - lower) * weight;
   }
-  static TERCEL_INLINE I32 Down(I32 lower, I32 upper, int32_t weight) {
-    return (Across(lower, upper, weight) + (1 << 21)) >> 22;
+  static constexpr Int kMostRows = 8;
+  static TERCEL_INLINE void Down(const int32_t* lower, const int32_t* upper, Int count,
+                                 const Tap<int32_t>* taps, Int rows, int8_t* out, Int out_stride) {
+    I32 bases[4], slopes[4];
+    const auto load = [&](int v, Int i) {
+      bases[v] = (Load(lower + i) << 11) + (1 << 21), slopes[v] = Load(upper + i) - Load(lower + i);
+    };
+    const auto blend = [&](int v, int32_t weight) { return (bases[v] + slopes[v] * weight) >> 22; };
+    Int i = 0;
+    for (; i + 4 * kLanes <= count; i += 4 * kLanes) {
+      TERCEL_UNROLL for (int v = 0; v < 4; ++v) load(v, i + v * kLanes);
+      for (Int r = 0; r < rows; ++r) {
+        const int32_t w = taps[r].weight;
+        StoreAs(out + r * out_stride + i, Narrow(blend(0, w), blend(1, w), blend(2, w), blend(3, w), I16{}));
+      }
+    }
+    for (; i < count; i += kLanes) {
+      load(0, i);
+      for (Int r = 0; r < rows; ++r) StoreUpTo(out + r * out_stride + i, blend(0, taps[r].weight), count - i);
+    }
   }
 };
 
 // Writes up to a vector past the end of the row.
 template <class Blend, class Item, class Weight>
 void Stretch(const BilinearArgs& args, const Tap<Weight>* taps, const Item* in, Weight* to) {
-  const Int channels = args.channels, row_items = args.width * channels, out_width = args.out_width;
+  const Int channels = args.channels, stride = args.in_stride, out_width = args.out_width;
+  const Int row_items = (args.width - 1) * stride + channels;
   for (Int x = 0; x < out_width; ++x, to += channels) {
-    const Int lower = taps[x].lower * channels, upper = taps[x].upper * channels;
+    const Int lower = taps[x].lower * stride, upper = taps[x].upper * stride;
     for (Int c = 0; c < channels; c += kLanes) {
       Store(to + c, Blend::Across(LoadUpTo(in + lower + c, row_items - lower - c),
                                   LoadUpTo(in + upper + c, row_items - upper - c), taps[x].weight));
@@ -56,7 +84,7 @@ void Bilinear(const BilinearArgs& args, const Task& task) {
   using Item = typename Blend::Item;
   using Weight = typename Blend::Weight;
   const Int image = task.index / args.bands, first_y = task.index % args.bands * args.band_rows;
-  const Int in_items = args.width * args.channels, items = args.out_width * args.channels;
+  const Int in_items = args.width * args.in_stride, items = args.out_width * args.channels;
   const Item* in = task.At<const Item>(args.in) + image * args.height * in_items;
   int32_t held[2] = {-1, -1};
   // The two rows of a blend are neighbours or the same, so their parity keeps them apart.
@@ -67,13 +95,25 @@ void Bilinear(const BilinearArgs& args, const Task& task) {
     held[row & 1] = row;
     return values;
   };
-  for (Int y = first_y; y < Min(first_y + args.band_rows, args.out_height); ++y) {
-    const Tap<Weight> tap = task.At<const Tap<Weight>>(args.rows)[y];
-    const Weight *lower = stretched(tap.lower), *upper = stretched(tap.upper);
-    Item* out = task.At<Item>(args.out) + (image * args.out_height + y) * items;
-    for (Int i = 0; i < items; i += kLanes) {
-      StoreUpTo(out + i, Blend::Down(Load(lower + i), Load(upper + i), tap.weight), items - i);
+  const Tap<Weight>* taps = task.At<const Tap<Weight>>(args.rows);
+  const Int end = Min(first_y + args.band_rows, args.out_height),
+            out_items = args.out_width * args.out_stride;
+  const Int runs = args.out_stride == args.channels ? 1 : args.out_width, run = items / runs;
+  for (Int y = first_y, rows; y < end; y += rows) {
+    const Tap<Weight> tap = taps[y];
+    for (rows = 1; rows < Min(Blend::kMostRows, end - y); ++rows) {
+      if (taps[y + rows].lower != tap.lower || taps[y + rows].upper != tap.upper) break;
     }
+    const Weight *lower = stretched(tap.lower), *upper = stretched(tap.upper);
+    const Int pixel = (image * args.out_height + y) * args.out_width;
+    Item* out = task.At<Item>(args.out) + pixel * args.out_stride;
+    for (Int x = 0; x < runs; ++x) {
+      Blend::Down(lower + x * run, upper + x * run, run, taps + y, rows, out + x * args.out_stride,
+                  out_items);
+    }
+    RunStages({out, out, args.out_stride, args.out_stride, rows * args.out_width, args.channels, pixel, 0, 0,
+               task.At<Stage>(args.stages)},
+              args.stage_count, task);
   }
 }
 

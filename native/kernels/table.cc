@@ -3,32 +3,24 @@
 
 namespace tercel::TERCEL_ISA {
 
-extern const KernelList kBilinearKernels, kCopyKernels, kDepthwiseKernels, kFloatLstmKernels, kGatherKernels,
-    kGemmKernels, kIntegerLstmKernels, kMapKernels, kNormalizationKernels, kPoolingKernels,
-    kQuantizeRowsKernels, kReduceKernels, kSearchKernels, kSoftmaxKernels, kStripKernels, kWinogradKernels;
+extern const KernelList kAttentionKernels, kBilinearKernels, kCopyKernels, kDepthwiseKernels,
+    kFloatLstmKernels, kGatherKernels, kGemmKernels, kIntegerLstmKernels, kLayerNormKernels, kMapKernels,
+    kNormalizationKernels, kPoolingKernels, kQuantizeRowsKernels, kReduceKernels, kSearchKernels,
+    kSoftmaxKernels, kStripKernels, kWinogradKernels;
 
 // The stages come first, where StageFunction finds them soonest.
 extern const KernelList* const kKernelLists[] = {
-    &kFloatStages,
-    &kQuantizedStages,
-    &kScalarStages,
-    &kBilinearKernels,
-    &kCopyKernels,
-    &kDepthwiseKernels,
-    &kFloatLstmKernels,
-    &kGatherKernels,
-    &kGemmKernels,
-    &kIntegerLstmKernels,
-    &kMapKernels,
-    &kNormalizationKernels,
-    &kPoolingKernels,
-    &kQuantizeRowsKernels,
-    &kReduceKernels,
-    &kSearchKernels,
-    &kSoftmaxKernels,
-    &kStripKernels,
-    &kWinogradKernels,
-    nullptr,
+    &kFloatStages,        &kQuantizedStages,
+    &kScalarStages,       &kAttentionKernels,
+    &kBilinearKernels,    &kCopyKernels,
+    &kDepthwiseKernels,   &kFloatLstmKernels,
+    &kGatherKernels,      &kGemmKernels,
+    &kIntegerLstmKernels, &kLayerNormKernels,
+    &kMapKernels,         &kNormalizationKernels,
+    &kPoolingKernels,     &kQuantizeRowsKernels,
+    &kReduceKernels,      &kSearchKernels,
+    &kSoftmaxKernels,     &kStripKernels,
+    &kWinogradKernels,    nullptr,
 };
 extern const int kVectorLanes = kLanes;
 

@@ -10,9 +10,10 @@ import numpy as np
 
 import tercel
 from layers import convolution, depthwise, fully_connected, window_attributes
-from passes.graphs import start
+from passes.graphs import Net, start
 from quantized.models import TYPES, Operand, affine, layer
 from recurrent.cells import FEEDBACK_TOLERANCE, Cell
+from spellings import add_every_form
 from support import TOLERANCE, WINOGRAD_TOLERANCE, noise
 
 HALF = {"reduce-fp32-to-fp16": True}
@@ -259,6 +260,7 @@ def cases():
         integers = (layer("CONV_2D", dtype, shape, 33, **window) for dtype in TYPES)
         yield Case(f"integer {name}", _together(integers), options)
     yield Case("chain", _chain())
+    yield Case("norms and attention", add_every_form(Net(), 19))
     yield Case("dynamic range", _dynamic_range())
     # A dynamic-range value that rounds the other way is off by 1/127 of its row's largest, and is then fed back.
     for arithmetic, tolerance in (("float", FEEDBACK_TOLERANCE), ("dynamic", 0.02), ("integer", 0)):

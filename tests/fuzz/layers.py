@@ -7,6 +7,7 @@ import numpy as np
 from fuzz.grower import QUANTIZED, require, sizes
 from layers import window_attributes
 from recurrent.cells import Cell
+from spellings import ATTENTIONS, NORMS
 
 
 def _weights(g, x, shape, axis, bias=True):
@@ -132,6 +133,35 @@ def product(g, x):
     g.rescaling("BATCH_MATMUL", x, right, adj_x=adj_x, adj_y=adj_y, asymmetric_quantize_inputs=g.chance(0.5))
 
 
+def norm(g, x):
+    # Normalizing a few values magnifies rounding errors.
+    require(x.dtype == "float32" and x.size and x.channels > 7)
+    first = g.pick([len(x.shape) - 1] * 3 + [g.between(0, len(x.shape) - 1)])
+    gain, offset = (g.noise(x.shape[g.pick([first, -1]) :]) if g.chance(0.7) else None for _ in range(2))
+    g.pick(NORMS)(g, x, list(range(first, len(x.shape))), gain, offset)
+
+
+def attention(g, x):
+    require(x.dtype == "float32" and x.size)
+    q, tokens = g.with_rank(x, 4), g.channels()
+    k, v = (g.input((q.shape[0], tokens, q.shape[2], depth), "float32") for depth in (q.channels, g.channels()))
+
+    def masked(scores):
+        shape = [g.pick([1, length]) for length in scores.shape[g.between(0, 3) :]]
+        if g.chance(0.3):
+            return g.op("SELECT_V2", g.input(shape, "bool"), scores, np.float32(-100))
+        return g.op("ADD", scores, g.input(shape, "float32")) if g.chance(0.6) else scores
+
+    g.pick(ATTENTIONS)(g, q, k, v, masked)
+
+
+def enlarged(g, x):
+    x = g.with_rank(x, 4)
+    require(x.size)
+    resized = g.op(g.pick(["RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"]), x, [2 * x.shape[1], x.shape[2] + 1])
+    convolution(g, resized, g.channels())
+
+
 def lstm(g, x):
     require(x.dtype in ("float32", "int8") and x.size)
     is_sequence, time_major, cells = x.dtype == "int8" or g.chance(0.8), g.chance(0.3), g.channels()
@@ -151,5 +181,5 @@ def lstm(g, x):
 
 RECIPES = (
     *(convolution, convolution, convolution, depthwise, pooling, padded_window, padded_shortcut, dilated),
-    *(transposed, volume, fully_connected, product, lstm),
+    *(transposed, volume, fully_connected, product, lstm, norm, attention, enlarged),
 )

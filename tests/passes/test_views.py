@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from passes.graphs import IMAGE, LAYERS, Compiled, Net, per_channel, start
-from support import noise
+from support import assert_same_bits, noise, run_claimed
 
 WIDE = (2, 5, 4, 36)
 
@@ -115,3 +115,40 @@ def test_unsigned_bytes_are_moved_as_they_are():
     net = Net()
     y = net.op("TRANSPOSE", net.input(IMAGE, "uint8", quantization=(0.5, 7)), [0, 3, 1, 2])
     assert len(Compiled(net, net.op("REVERSE_V2", y, [1]), inputs=[noise(IMAGE, dtype="uint8")]).steps) == 2
+
+
+def test_heads_are_written_into_their_rows_through_reshapes():
+    net, x = start((1, 5, 4, 6))
+    heads = [net.op("RESHAPE", net.conv(x, filters), [1, -1, 3]) for filters in (6, 9, 3)]
+    inner = net.concat(*heads[:2], axis=1)
+    plan = Compiled(net, net.concat(heads[2], inner, axis=1), net.op("TANH", heads[0]))
+    assert plan.groups == [(0,), (2,), (4,), (8,)]
+
+
+def test_rows_are_copied_where_they_have_a_place_already():
+    net, x = start((1, 5, 4, 6))
+    twice, output, sliced = (net.conv(x) for _ in range(3))
+    part = net.op("SLICE", sliced, [0, 1, 0, 0], [1, 2, 4, 6])
+    joined = net.concat(twice, x, twice, output, part, net.constant(net.noise(1, 2, 4, 6)), axis=1)
+    plan = Compiled(net, net.op("NEG", joined), output, net.op("PACK", twice, net.conv(x), axis=0))
+    assert (plan.copies(4), plan.copies(7)) == (4, 1)
+
+
+def test_a_part_outlives_the_concatenation_that_holds_it():
+    net, x = start((1, 5, 4, 6))
+    early = net.conv(x)
+    y = net.conv(net.concat(early, net.conv(net.conv(net.conv(x))), axis=1), stride=2)
+    y = net.op("MEAN", net.conv(net.conv(y, 40), 6), [1, 2])
+    assert Compiled(net, net.op("ADD", early, y)).copies(4) == 0
+
+
+def test_dynamic_range_layers_share_the_rounding_of_their_input(cpu_acc):
+    net, x = start((9, 70))
+    weights = [net.constant(np.maximum(noise((5, 70), seed, "int8"), -127), (0.01, 0)) for seed in range(3)]
+    results = [
+        net.op("FULLY_CONNECTED", x, each, None, asymmetric_quantize_inputs=asymmetric)
+        for each, asymmetric in zip(weights, (True, False, True), strict=True)
+    ]
+    plan = Compiled(net, *results, options=cpu_acc, tolerance=1e-2)
+    assert sum(step.kernel.startswith("quantize_rows") for step in plan.steps) == 2
+    assert_same_bits(plan.outputs, run_claimed(net, cpu_acc | {"disabled-optimizations": "shared-rounding"}))

@@ -13,6 +13,7 @@ from guard_pages import SIDES, guard_pages
 from passes.graphs import always_chained, start
 from quantized.models import layer
 from recurrent.cells import ARITHMETICS, Cell
+from spellings import add_every_form
 from support import assert_same_bits, delegated, noise, run, seeded_inputs, unclaimed
 from tercel.backends.cpu_acc.kernels import instruction_set, instruction_sets
 from tercel.backends.forms import elementwise
@@ -126,7 +127,10 @@ def with_weights(width, only_winograd=False):
     for arithmetic in ARITHMETICS:
         cell = Cell(arithmetic, width, width, 2, 2, peepholes=True, norm=width % 2 == 0, projection=width % 3 and width)
         network.output(cell.add(network, cell.operands(network, cell.input(network))))
-    return network.to_bytes()
+    for dtype in ("float32", "int8"):
+        rows = network.input((35, width), dtype, quantization=(0.05, -3) if dtype == "int8" else None)
+        network.output(network.op("ARG_MAX", rows, [1]))
+    return add_every_form(network, width).to_bytes()
 
 
 def _positive(shape, dtype):

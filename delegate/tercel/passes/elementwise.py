@@ -29,6 +29,8 @@ _POWERS = {2: "square", 3: "cube", -1: "reciprocal", 0.5: "half_power", -0.5: "m
 _COMMUTATIVE = ("add", "mul", "squared_difference", "equal", "not_equal", "logical_and", "logical_or", "xor")
 _MIRRORED = {"less": "greater", "greater": "less", "less_equal": "greater_equal", "greater_equal": "less_equal"}
 _REVERSED = "_reversed"
+# A MAP of its own joins shorter rows than this, and so is faster than an epilogue.
+_LEAST_RESIZED_CHANNELS = 8
 
 
 def reversed_kind(kind: str) -> str:
@@ -157,6 +159,8 @@ def _host_for(editor: Editor, node: Node, hosts: tuple[str, ...]) -> Node | None
         return None
     if node.input().item_bytes != node.output.item_bytes:
         return None  # stages after the first work in place
+    if host.op == "RESIZE_BILINEAR" and node.output.channels < _LEAST_RESIZED_CHANNELS:
+        return None
     return host if host.op != "MAP" or is_matrix_map(host) else None
 
 

@@ -67,6 +67,8 @@ class PlanBuilder:
         self._callbacks: list[Callable[[int], None]] = []
         self._removed: dict[int, str] = {}
         self._scratch_bytes = 0
+        self._relocated: dict[Buffer, Ref] = {}
+        self.intermediates: dict[object, tuple[Ref, ...]] = {}  # what earlier steps made, by its recipe
 
     def ref(self, tensor: Tensor | None) -> Ref:
         """Where the tensor starts."""
@@ -124,6 +126,13 @@ class PlanBuilder:
         self._refs[output or node.output] = self.ref(source).shifted(offset_bytes)
         self.skip(node, "a view, with no copy")
 
+    def relocate(self, tensor: Tensor, target: Ref) -> bool:
+        """Has all steps, earlier ones too, keep the tensor in part of a newer buffer. False if it cannot move."""
+        can_move = self._has_own_buffer(tensor) and target.buffer.slot == ARENA_SLOT
+        if can_move:
+            self._relocated[self.ref(tensor).buffer] = target
+        return can_move
+
     def skip(self, node: Node, why: str) -> None:
         self._removed.update(dict.fromkeys(node.sources, why))
 
@@ -161,7 +170,7 @@ class PlanBuilder:
         graph = self._graph
         for position, tensor in enumerate(graph.outputs):
             self._bind_output(tensor, FIRST_INPUT_SLOT + len(graph.inputs) + position)
-        arena_bytes = place_in_arena(b for b in self._buffers if b.slot == ARENA_SLOT and b.first_step >= 0)
+        arena_bytes = self._place_buffers()
         weights = [packed for packed, _ in self._weights.values()]
         words: list[Word] = [PLAN_VERSION, arena_bytes, self._scratch_bytes, len(graph.inputs), len(graph.outputs)]
         words += [len(weights), len(self._records), len(self._table_words), placement.threads, len(placement.cores)]
@@ -182,6 +191,21 @@ class PlanBuilder:
             step_nodes=self._step_nodes,
         )
 
+    def _has_own_buffer(self, tensor: Tensor) -> bool:
+        buffer = self.ref(tensor).buffer
+        return buffer.slot == ARENA_SLOT and buffer.size_bytes == tensor.size_bytes and buffer not in self._relocated
+
+    def _place_buffers(self) -> int:
+        for part, (whole, _) in self._relocated.items():
+            if part.first_step >= 0:
+                whole.first_step = part.first_step if whole.first_step < 0 else min(whole.first_step, part.first_step)
+                whole.last_step = max(whole.last_step, part.last_step)
+        used = (b for b in self._buffers if b.slot == ARENA_SLOT and b.first_step >= 0 and b not in self._relocated)
+        arena_bytes = place_in_arena(used)
+        for part, (whole, offset) in reversed(self._relocated.items()):
+            part.slot, part.offset = whole.slot, whole.offset + offset
+        return arena_bytes
+
     def _add_weights(self, key: str, packed: PackedWeights, is_own: bool) -> None:
         self._weights[key] = packed, Ref(Buffer(packed.memory.size, self._first_weight_slot + len(self._weights)))
         if is_own:
@@ -200,7 +224,7 @@ class PlanBuilder:
         if tensor.size == 0:
             return
         ref = self.ref(tensor)
-        if ref.buffer.slot == ARENA_SLOT and ref.buffer.size_bytes == tensor.size_bytes:
+        if self._has_own_buffer(tensor):
             ref.buffer.slot = slot
         else:
             target = Ref(Buffer(tensor.size_bytes, slot))

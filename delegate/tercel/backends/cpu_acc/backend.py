@@ -22,7 +22,7 @@ from tercel.backends.cpu_acc.workload import Workload
 from tercel.backends.families import find_in_families
 from tercel.backends.quantization import is_dynamic_range
 from tercel.graph.ir import Graph, Node
-from tercel.passes import batch_norm, cleanup, decompose, dilation, layout, padding, unsigned
+from tercel.passes import batch_norm, cleanup, decompose, dilation, layout, padding, pointwise, unsigned
 from tercel.passes.editor import Editor, Pass
 from tercel.passes.elementwise import express_as_stages, fuse_epilogues, fuse_silu, is_matrix_map
 from tercel.plan.builder import PlanBuilder
@@ -35,20 +35,43 @@ _LOWERINGS: dict[str, Callable[[Workload], None]] = {
     **pooling.LOWERINGS,
     **volume.LOWERINGS,
 }
-_OTHER_FAMILIES = ("movement", "normalization", "reduction", "resize", "gather", "interleave", "recurrent")
+_OTHER_FAMILIES = (
+    "movement",
+    "normalization",
+    "reduction",
+    "resize",
+    "gather",
+    "interleave",
+    "recurrent",
+    "transformer",
+)
 
 
 def _takes_slices(node: Node) -> bool:
     """Whether the node honours `Tensor.pixel_stride` for all that it reads and writes."""
     if node.op in convolution.LOWERINGS:
         return not is_dynamic_range(node)
-    return node.op in pooling.LOWERINGS or (node.op == "MAP" and is_matrix_map(node))
+    return node.op in pooling.LOWERINGS or node.op.startswith("RESIZE_") or (node.op == "MAP" and is_matrix_map(node))
 
 
 def _fuse_epilogues(editor: Editor) -> None:
-    hosts = ("MAP", *convolution.LOWERINGS, *matmul.LOWERINGS, *volume.LOWERINGS)
+    hosts = ("MAP", "LAYER_NORM", "RESIZE_BILINEAR", *convolution.LOWERINGS, *matmul.LOWERINGS, *volume.LOWERINGS)
     layout.hoist_maps_over_reshapes(editor, hosts)
     fuse_epilogues(editor, hosts)
+
+
+def _fuse_layer_norms(editor: Editor) -> None:
+    if any(editor.nodes("POW", "RSQRT", "SQRT")):  # other models need not wait for the import
+        from tercel.passes.layer_norm import fuse_layer_norms
+
+        fuse_layer_norms(editor)
+
+
+def _fuse_attention(editor: Editor) -> None:
+    if any(editor.nodes("BATCH_MATMUL")):
+        from tercel.passes.attention import fuse_attention
+
+        fuse_attention(editor)
 
 
 def _share_channels(editor: Editor) -> None:
@@ -78,6 +101,7 @@ class CpuAcc(Backend):
             layout.merge_reshapes,
             cleanup.remove_no_ops,
             layout.fold_matmul_transposes,
+            *self._unless_disabled("layer-norm", _fuse_layer_norms),
             dilation.merge_dilated_convolutions,
             padding.simplify_zero_padding,
             decompose.decompose_l2_pooling,
@@ -85,6 +109,13 @@ class CpuAcc(Backend):
             decompose.decompose_transposed_convolutions,
             decompose.pad_3d_convolutions,
             *self._unless_disabled("batch-norm", batch_norm.fold_batch_norm),
+            *self._unless_disabled("late-resize", pointwise.convolve_before_resizing),
+            # Weights that are made at run time stay in single precision.
+            *(
+                ()
+                if self.options.reduce_fp32_to_fp16
+                else self._unless_disabled("gated-weights", pointwise.gate_weights)
+            ),
             unsigned.convert_uint8_to_int8,
             *self._unless_disabled("folded-padding", padding.fold_padding),
             quantized_stages.rescale_concatenated,
@@ -92,6 +123,7 @@ class CpuAcc(Backend):
             quantized_stages.express_quantized_as_stages,
             quantized_stages.record_requantization,
             express_as_stages,
+            *self._unless_disabled("attention", _fuse_attention),
             *self._unless_disabled("epilogues", fuse_silu, _fuse_epilogues),
             *self._unless_disabled("folded-padding", padding.fold_residual_padding),
             *self._unless_disabled("shared-channels", _share_channels),

@@ -10,12 +10,12 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from tercel.backends.cpu_acc.strided import Stride, add_copy, add_fill, dense_strides
+from tercel.backends.cpu_acc.strided import Stride, add_copy, add_fill
 from tercel.backends.cpu_acc.workload import Workload
 from tercel.graph.ir import Shape, Tensor
 from tercel.graph.ops.blocks import blocks_of
 from tercel.graph.ops.layout import padding_value
-from tercel.graph.ops.shapes import Margins
+from tercel.graph.ops.shapes import Margins, dense_strides
 
 
 class _Box(NamedTuple):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from tercel.backends.cpu_acc.arithmetic import Arithmetic, bias_values
@@ -17,10 +19,12 @@ from tercel.plan.memory import Ref
 _CLAMP_NAMES: dict[tuple[float, ...], str] = {(0.0, np.inf): "relu", (0.0, 6.0): "relu6"}
 
 
+def stage_names(stages: Iterable[Stage]) -> list[str]:
+    return [_CLAMP_NAMES.get(stage.numbers, "clamp") if stage.kind == "clamp" else stage.kind for stage in stages]
+
+
 def describe(node: Node) -> str:
-    names = (
-        _CLAMP_NAMES.get(stage.numbers, "clamp") if stage.kind == "clamp" else stage.kind for stage in node.epilogue
-    )
+    names = stage_names(node.epilogue)
     has_bias = node.op != "MAP" and node.optional(2) is not None
     return " ".join(["bias", *names] if has_bias else names)
 
@@ -39,6 +43,11 @@ def stage_words(work: Workload, stage: Stage, strides: tuple[int, int] | None = 
         values["operand"] = work.plan.ref(stage.operand)
         values["operand_row_stride"], values["operand_column_stride"] = strides
     return kernel.words(values)
+
+
+def stage_args(work: Workload, stages: list[Stage]) -> dict[str, Word]:
+    words = [word for stage in stages for word in stage_words(work, stage)]
+    return {"stages": work.plan.table(words), "stage_count": len(stages)}
 
 
 def per_channel(work: Workload, values: Constant) -> Ref:
@@ -96,7 +105,6 @@ def epilogue_table(work: Workload, arithmetic: Arithmetic, extra: dict[str, Word
     values |= {
         "out": work.plan.ref(output),
         "out_stride": output.pixel_stride,
-        "stages": work.plan.table([word for stage in stages for word in stage_words(work, stage)]),
-        "stage_count": len(stages),
+        **stage_args(work, stages),
     }
     return work.table("epilogue", [values | (extra or {})])

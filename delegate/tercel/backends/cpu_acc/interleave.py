@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import itertools
 
-from tercel.backends.cpu_acc.strided import Stride, add_copy, dense_strides
+from tercel.backends.cpu_acc.strided import Stride, add_copy
 from tercel.backends.cpu_acc.workload import Workload, divide_up
+from tercel.graph.ops.shapes import dense_strides
 
 
 def _lower_interleave(work: Workload) -> None:

@@ -6,12 +6,12 @@ import math
 from collections.abc import Sequence
 
 from tercel.backends.cpu_acc import batch_blocks
-from tercel.backends.cpu_acc.strided import Stride, add_copy, add_fill, dense_strides, is_dense
+from tercel.backends.cpu_acc.strided import Stride, add_copy, add_fill, is_dense
 from tercel.backends.cpu_acc.workload import Workload
 from tercel.graph.ir import Shape, Tensor
 from tercel.graph.ops.blocks import as_transposition
 from tercel.graph.ops.layout import mirrored_indices, padding_value, paddings_of, permutation_of
-from tercel.graph.ops.shapes import Margins, integers
+from tercel.graph.ops.shapes import Margins, dense_strides, integers
 from tercel.graph.ops.slices import SLICING_OPS, parts_of, sliced_input
 
 
@@ -53,12 +53,15 @@ def _lower_join(work: Workload) -> None:
     work.plan.skip(node, "its inputs are written in place")
     for tensor in node.reads():
         run = tensor.size // outer
-        if tensor.within is None or tensor.within[0] is not output:
+        target = work.plan.ref(output).shifted(offset * output.item_bytes)
+        is_in_place = tensor.within is not None and tensor.within[0] is output
+        if outer == 1 and not is_in_place and work.options.allows("shared-channels"):
+            is_in_place = work.plan.relocate(tensor, target)
+        if not is_in_place:
             axes = [
                 Stride(outer, tensor.pixel_stride if tensor.within else run, output.size // outer),
                 Stride(run, 1, 1),
             ]
-            target = work.plan.ref(output).shifted(offset * output.item_bytes)
             add_copy(work, work.plan.ref(tensor), target, axes, output.item_bytes)
         offset += run
 

@@ -10,13 +10,14 @@ import numpy as np
 from tercel.backends.cpu_acc.elementwise import add_stage
 from tercel.backends.cpu_acc.kernels import real
 from tercel.backends.cpu_acc.quantized_stages import requantizer
-from tercel.backends.cpu_acc.strided import Stride, add_copy, add_fill, dense_strides
+from tercel.backends.cpu_acc.strided import Stride, add_copy, add_fill
 from tercel.backends.cpu_acc.workload import Workload, divide_up
 from tercel.backends.cpu_ref import evaluate
 from tercel.backends.quantization import product_rescaling, sum_factor
 from tercel.graph.epilogue import Stage
 from tercel.graph.ir import Shape, Tensor
 from tercel.graph.ops.reductions import REDUCTIONS, reduced_axes, reduced_count, searched_axis
+from tercel.graph.ops.shapes import dense_strides
 from tercel.plan.builder import Word
 from tercel.plan.memory import Ref, round_up
 

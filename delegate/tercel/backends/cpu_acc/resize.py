@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from tercel.backends.cpu_acc.strided import Stride, add_copy, dense_strides
+from tercel.backends.cpu_acc.epilogue import describe, stage_args
+from tercel.backends.cpu_acc.strided import Stride, add_copy
 from tercel.backends.cpu_acc.workload import Workload, divide_up
-from tercel.graph.ir import Node
+from tercel.graph.ir import Node, Tensor
 from tercel.graph.ops.resize import bilinear_taps, nearest_indices
+from tercel.graph.ops.shapes import dense_strides
 from tercel.plan.builder import Word
 from tercel.plan.memory import ALIGNMENT, Ref, round_up
 
@@ -19,9 +21,13 @@ def _convention(node: Node, axis: int) -> tuple[int, int, bool, bool]:
     return node.input().shape[axis], node.output.shape[axis], attrs["align_corners"], attrs["half_pixel_centers"]
 
 
+def _strides(image: Tensor) -> list[int]:
+    return dense_strides((*image.shape[:-1], image.pixel_stride))
+
+
 def _lower_nearest(work: Workload) -> None:
     source, output = work.node.input(), work.node.output
-    axes = list(map(Stride, output.shape, dense_strides(source.shape), dense_strides(output.shape)))
+    axes = list(map(Stride, output.shape, _strides(source), _strides(output)))
     for axis in (1, 2):
         axes[axis] = axes[axis]._replace(indices=nearest_indices(*_convention(work.node, axis)))
     add_copy(work, work.plan.ref(source), work.plan.ref(output), axes, output.item_bytes)
@@ -54,8 +60,11 @@ def _lower_bilinear(work: Workload) -> None:
         "band_rows": band_rows,
         "bands": bands,
         "row_bytes": row_bytes,
+        "in_stride": source.pixel_stride,
+        "out_stride": output.pixel_stride,
+        **stage_args(work, work.node.epilogue),
     }
-    work.step(f"bilinear_{output.dtype}", batch * bands, args, scratch_bytes=2 * row_bytes)
+    work.step(f"bilinear_{output.dtype}", batch * bands, args, describe(work.node), 2 * row_bytes)
 
 
 LOWERINGS = {"RESIZE_BILINEAR": _lower_bilinear, "RESIZE_NEAREST_NEIGHBOR": _lower_nearest}

@@ -10,7 +10,7 @@ import numpy as np
 
 from tercel.backends.cpu_acc.workload import Workload, divide_up
 from tercel.graph.constant import Array
-from tercel.graph.ir import Shape, Tensor
+from tercel.graph.ir import Tensor
 from tercel.plan.builder import Word
 from tercel.plan.memory import NULL, Ref, round_up
 
@@ -29,10 +29,6 @@ class Stride(NamedTuple):
 
 
 _ONE_ITEM = Stride(1, 1, 1)
-
-
-def dense_strides(shape: Shape) -> list[int]:
-    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
 
 def _is_run(axis: Stride) -> bool:

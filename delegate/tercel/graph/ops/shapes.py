@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from tercel.errors import ShapeError
 from tercel.graph.ir import Node, Shape
 
@@ -66,3 +68,7 @@ def margins(node: Node, position: int, rank: int, role: str) -> Margins:
     if min(amounts, default=0) < 0:
         raise ShapeError(f"the {role} {amounts} must not be negative")
     return tuple(zip(amounts[::2], amounts[1::2], strict=True))
+
+
+def dense_strides(shape: Shape) -> list[int]:
+    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]

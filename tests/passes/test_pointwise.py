@@ -1,0 +1,84 @@
+"""Work that moves across a 1x1 convolution, and resizes that share steps and memory with their neighbours."""
+
+import pytest
+
+from passes.graphs import Compiled, Net, start
+from quantized.models import Operand, layer
+from support import assert_same_bits, check_thread_counts, run_claimed
+
+RESIZES = ("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
+
+
+def products(compiled):
+    return sum(step.multiply_adds for step in compiled.steps)
+
+
+@pytest.mark.parametrize("op", RESIZES)
+@pytest.mark.parametrize("activation", ["NONE", "RELU6"])
+def test_a_convolution_runs_before_the_image_grows(cpu_acc, op, activation):
+    net, x = start((2, 3, 5, 17))
+    y = net.conv(net.op(op, x, [7, 9], half_pixel_centers=True), 9, fused_activation_function=activation)
+    assert products(Compiled(net, net.op("ADD", y, net.input(y.shape)), options=cpu_acc)) == x.size * 9
+
+
+@pytest.mark.parametrize("flaw", ["shrinks", "needed", "window", "stride"])
+def test_otherwise_it_stays_behind(flaw):
+    net, x = start((1, 4, 4, 16))
+    resized = net.op("RESIZE_BILINEAR", x, [3, 3] if flaw == "shrinks" else [8, 8])
+    y = net.conv(resized, size=3 if flaw == "window" else 1, stride=2 if flaw == "stride" else 1)
+    compiled = Compiled(net, y, *([resized] if flaw == "needed" else []))
+    assert compiled.groups == [(0,), (1,)]
+
+
+@pytest.mark.parametrize("op", RESIZES)
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_integers_keep_their_bits(op, dtype):
+    net, built = Net(), layer("CONV_2D", dtype, (1, 6, 8, 16), 9, (1, 1))
+    net.output(built.add_to(net, net.op(op, Operand((1, 3, 4, 16), built.input).add_to(net, dtype), [6, 8])))
+    assert_same_bits(run_claimed(net, {}), run_claimed(net, {"disabled-optimizations": "late-resize"}))
+
+
+@pytest.mark.parametrize("op", RESIZES)
+@pytest.mark.parametrize("channels", [3, 21])
+def test_a_resize_reads_and_writes_concatenations_in_place(cpu_acc, op, channels):
+    net, x = start((2, 3, 5, channels))
+    small = net.conv(x)
+    large = net.concat(net.conv(net.input((2, 7, 11, 2))), net.op(op, small, [7, 11]))
+    compiled = Compiled(net, large, net.concat(small, net.conv(x)), options=cpu_acc)
+    assert compiled.copies(3) == compiled.copies(5) == 0
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_a_resize_has_an_epilogue(cpu_acc, dtype):
+    net, quantization = Net(), (0.05, -3) if dtype == "int8" else None
+    x, other = (net.input((2, *size, 19), dtype, quantization=quantization) for size in ((3, 9), (41, 23)))
+    y = net.op("ADD", other, net.op("RESIZE_BILINEAR", x, [41, 23]), quantization=quantization)
+    compiled = Compiled(net, y, options=cpu_acc, steps=1)
+    assert compiled.groups == [(0, 1)]
+    assert_same_bits(
+        compiled.outputs, run_claimed(net, {"disabled-optimizations": "epilogues", "number-of-threads": 3} | cpu_acc)
+    )
+
+
+def squeeze_and_excite(net, x, **attrs):
+    gate = net.op("LOGISTIC", net.conv(net.conv(net.op("MEAN", x, [1, 2], keep_dims=True), 5), x.channels))
+    return net.op("MUL", gate, x, **attrs)
+
+
+def gates_weights(compiled):
+    return any(step.remark == "packs the right side" for step in compiled.steps)
+
+
+def test_a_gate_scales_the_weights(cpu_acc):
+    net, x = start((1, 23, 21, 37))
+    y = net.op("ADD", net.conv(squeeze_and_excite(net, x), fused_activation_function="RELU6"), x)
+    assert gates_weights(Compiled(net, y, options=cpu_acc))
+    check_thread_counts(net, cpu_acc)
+
+
+@pytest.mark.parametrize("flaw", ["batch", "clamped", "needed", "window", "few pixels"])
+def test_otherwise_it_scales_the_image(flaw):
+    net, x = start({"batch": (2, 23, 21, 37), "few pixels": (1, 5, 5, 700)}.get(flaw, (1, 23, 21, 37)))
+    scaled = squeeze_and_excite(net, x, fused_activation_function="RELU" if flaw == "clamped" else "NONE")
+    y = net.conv(scaled, 20, size=3 if flaw == "window" else 1)
+    assert not gates_weights(Compiled(net, y, *([scaled] if flaw == "needed" else [])))

@@ -1,0 +1,113 @@
+"""Norms and attention, in the operators that each exporter writes them in."""
+
+import numpy as np
+
+EPSILON = np.float32(1e-3)
+
+
+def _moments(net, x, axes):
+    mean = net.op("MEAN", x, axes, keep_dims=True)
+    return mean, net.op("MEAN", net.op("SQUARED_DIFFERENCE", x, mean), axes, keep_dims=True)
+
+
+def _affine(net, x, gain, offset):
+    x = x if gain is None else net.op("MUL", x, gain)
+    return x if offset is None else net.op("ADD", x, offset)
+
+
+def _mean_by_sum(net, x, axes):
+    kept = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
+    share = np.float32(1 / max(np.prod([x.shape[axis] for axis in axes]), 1))
+    return net.op("RESHAPE", net.op("MUL", net.op("SUM", x, axes), share), kept)
+
+
+def keras_norm(net, x, axes, gain, offset):
+    mean, variance = _moments(net, x, axes)
+    factor = _affine(net, net.op("RSQRT", net.op("ADD", variance, EPSILON)), gain, None)
+    shift = _affine(net, net.op("MUL", net.op("NEG", mean), factor), None, offset)
+    return net.op("ADD", net.op("MUL", x, factor), shift)
+
+
+def corrected_norm(net, x, axes, gain, offset):
+    """TensorFlow's batch normalization, in training mode."""
+    mean, variance = _moments(net, x, axes)
+    centered = net.op("SUB", x, mean)
+    error = net.op("SQUARE", net.op("MEAN", centered, axes, keep_dims=True))
+    variance = net.op("SUB", variance, error, fused_activation_function="RELU")
+    return _affine(net, net.op("MUL", centered, net.op("RSQRT", net.op("ADD", variance, EPSILON))), gain, offset)
+
+
+def onnx_norm(net, x, axes, gain, offset):
+    centered = net.op("SUB", x, net.op("MEAN", x, axes, keep_dims=True))
+    variance = net.op("MEAN", net.op("POW", centered, np.float32(2)), axes, keep_dims=True)
+    return _affine(net, net.op("DIV", centered, net.op("SQRT", net.op("ADD", variance, EPSILON))), gain, offset)
+
+
+def torch_norm(net, x, axes, gain, offset):
+    centered = net.op("SUB", x, _mean_by_sum(net, x, axes))
+    variance = _mean_by_sum(net, net.op("MUL", centered, centered), axes)
+    return _affine(net, net.op("MUL", net.op("RSQRT", net.op("ADD", EPSILON, variance)), centered), gain, offset)
+
+
+def jax_norm(net, x, axes, gain, offset):
+    squares, mean = _mean_by_sum(net, net.op("SQUARE", x), axes), _mean_by_sum(net, x, axes)
+    variance = net.op("MAXIMUM", np.float32(0), net.op("SUB", squares, net.op("MUL", mean, mean)))
+    factor = _affine(net, net.op("RSQRT", net.op("ADD", variance, EPSILON)), gain, None)
+    return _affine(net, net.op("MUL", net.op("SUB", x, mean), factor), None, offset)
+
+
+def rms_norm(net, x, axes, gain, offset):
+    squares = net.op("MEAN", net.op("MUL", x, x), axes, keep_dims=True)
+    factor = net.op("POW", net.op("ADD", squares, EPSILON), np.float32(-0.5))
+    return _affine(net, net.op("MUL", x, factor), gain, offset)
+
+
+NORMS = (keras_norm, corrected_norm, onnx_norm, torch_norm, jax_norm, rms_norm)
+
+
+def _heads_first(net, x):
+    return net.op("TRANSPOSE", x, [0, 2, 1, 3])
+
+
+def plain_attention(net, q, k, v, on_scores=lambda scores: scores):
+    """Q, K, V and the result are [batch, tokens, heads, depth]."""
+    scores = net.op("BATCH_MATMUL", _heads_first(net, q), net.op("TRANSPOSE", k, [0, 2, 3, 1]))
+    weights = net.op("SOFTMAX", on_scores(net.op("DIV", scores, np.float32(max(q.channels, 1) ** 0.5))), beta=1.0)
+    return _heads_first(net, net.op("BATCH_MATMUL", weights, _heads_first(net, v)))
+
+
+def einsum_attention(net, q, k, v, on_scores=lambda scores: scores):
+    """Both products are transposed."""
+    q = net.op("MUL", q, np.float32(max(q.channels, 1) ** -0.5))
+    scores = net.op("BATCH_MATMUL", _heads_first(net, k), _heads_first(net, q), adj_y=True)
+    weights = net.op("SOFTMAX", on_scores(net.op("TRANSPOSE", scores, [0, 1, 3, 2])), beta=1.0)
+    mixed = net.op("BATCH_MATMUL", net.op("TRANSPOSE", v, [0, 2, 3, 1]), weights, adj_y=True)
+    return net.op("TRANSPOSE", mixed, [0, 3, 1, 2])
+
+
+def torch_attention(net, q, k, v, on_scores=lambda scores: scores):
+    """The products have three axes, and Q and K share the scale."""
+    batch, queries, heads, depth = q.shape
+    scale = np.float32(max(depth, 1) ** -0.25)
+
+    def flat(x):
+        return net.op("RESHAPE", x, [batch * heads, *x.shape[2:]])
+
+    left, right = (flat(net.op("MUL", _heads_first(net, x), scale)) for x in (q, k))
+    scores = net.op("BATCH_MATMUL", left, right, adj_y=True)
+    scores = on_scores(net.op("RESHAPE", scores, [batch, heads, queries, k.shape[1]]))
+    mixed = net.op("BATCH_MATMUL", flat(net.op("SOFTMAX", scores, beta=1.0)), flat(_heads_first(net, v)))
+    return _heads_first(net, net.op("RESHAPE", mixed, [batch, heads, queries, v.channels]))
+
+
+ATTENTIONS = (plain_attention, einsum_attention, torch_attention)
+
+
+def add_every_form(net, width):
+    """Each norm and attention on inputs of its own, with rows of this width."""
+    x = net.input((2, 3, width))
+    net.output(*(norm(net, x, [2], net.noise(width), net.noise(width)) for norm in (keras_norm, rms_norm)))
+    for attention in ATTENTIONS:
+        q, k, v = (net.input((1, tokens, 2, width)) for tokens in (5, width, width))
+        net.output(attention(net, q, k, v, lambda scores: net.op("ADD", scores, net.input((width,)))))
+    return net
