@@ -2,9 +2,11 @@
 
 import pytest
 
-from layers import convolution, fully_connected
+from layers import convolution, depthwise, fully_connected
+from passes.graphs import always_chained, start
 from quantized.models import layer
 from support import WINOGRAD_TOLERANCE, assert_close, assert_same_bits, check, run_claimed, single_operator
+from tercel.host.report import observe
 from tercel.tuning.choices import answered_by
 
 MODELS = {
@@ -13,6 +15,8 @@ MODELS = {
     "5x5": lambda: convolution((1, 12, 9, 24), 33, (5, 5)),
     "strided": lambda: convolution((1, 21, 17, 3), 20, (7, 7), stride=(2, 2)),
     "grouped": lambda: convolution((1, 9, 9, 256), 34, groups=2, dilation=(2, 2)),
+    "depthwise": lambda: depthwise((1, 23, 13, 35)),
+    "int8 depthwise": lambda: layer("DEPTHWISE_CONV_2D", "int8", (1, 23, 13, 35), 1).model(),
     "dense": lambda: fully_connected((37, 1101), 67),
     "matrices": lambda: single_operator("BATCH_MATMUL", (2, 19, 600), (2, 600, 35)),
     "int8 3x3": lambda: layer("CONV_2D", "int8", (1, 13, 11, 131), 35).model(),
@@ -61,3 +65,16 @@ def test_every_candidate_is_right_and_the_same_on_one_thread(cpu_acc, name):
             with answered_by(Forced(dict(shared))):
                 on_one_thread[shared] = run_claimed(model, cpu_acc)
         assert_same_bits(outputs, on_one_thread[shared])
+
+
+def test_a_chain_keeps_the_choices_that_decide_its_bits(cpu_acc):
+    """Whether layers are chained depends on the thread count."""
+    net, x = start((1, 24, 24, 32))
+    net.output(net.depthwise(net.conv(net.conv(x, 64, size=3), 32, size=3)))
+    answers = {"algorithm": "direct", "block-kib": 16}
+    with answered_by(Forced(answers)):
+        expected = check(net, cpu_acc | {"disabled-optimizations": "chains"})
+    for rows in (1, 2, 6, 12, 24):
+        with always_chained(), observe() as reports, answered_by(Forced(answers | {"band-rows": rows})):
+            assert_same_bits(run_claimed(net, cpu_acc), expected)
+        assert [step.kernel.split("_")[0] for step in reports[0].partitions[0].plan.steps] == ["chain"]

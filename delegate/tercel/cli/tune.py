@@ -36,6 +36,7 @@ def _show(result: Tuning) -> None:
         say(f"Nothing clearly beats the defaults, which take {result.before_ms:.3f} ms. Noted in {result.file}.")
         return
     rows = table("operators", "op", "choice", "default", "tuned", ">before ms", ">after ms")
+    rows.columns[1].no_wrap = True
     for change in result.changes:
         cells = ranges(change.operators), change.layer.split()[0], change.choice, change.default, change.value
         rows.add_row(*map(plain, cells), f"{change.before_ms:.3f}", f"{change.after_ms:.3f}")

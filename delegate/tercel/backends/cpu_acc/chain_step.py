@@ -28,7 +28,7 @@ def can_link(work: Workload) -> bool:
 def _lower_link(work: Workload, link: Node) -> Step:
     """For one thread, since the chain's own tasks are what the threads share."""
     steps: list[Step] = []
-    options = dataclasses.replace(work.options, number_of_threads=1, chooser=None)
+    options = dataclasses.replace(work.options, number_of_threads=1)
     (CONVOLUTIONS | POOLINGS)[link.op](Workload(link, work.plan, work.isa, options, steps))
     (step,) = steps
     return step

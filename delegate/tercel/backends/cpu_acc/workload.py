@@ -67,7 +67,8 @@ class Workload:
         Tuning files hold the name and the value, so neither may change its meaning. A choice that may change the
         rounding of floats says so, and is then the same for any number of threads.
         """
-        if self.options.chooser is None:
+        # A chain sets the blocking of its links, but must not change their results.
+        if self.options.chooser is None or (self.is_link and not changes_bits):
             return default
         threads = None if changes_bits else self.options.number_of_threads or 1
         target = self.isa.name + ("+fp16" if self.options.reduce_fp32_to_fp16 else "")
