@@ -81,47 +81,65 @@ struct Window {
   Int rows, columns, row_stride, pixel_stride;
 };
 
-// Several vectors at once, because each is one chain of dependent operations.
+// Several vectors at once, because each is one chain of dependent operations. The steps lie between them.
 template <int kVectors, class Pool, class Item>
-TERCEL_INLINE void PoolChannels(const Pool& pool, const Window& window, const Item* in, Item* out,
-                                Int count) {
+TERCEL_INLINE void PoolVectors(const Pool& pool, const Window& window, const Item* in, Int in_step, Item* out,
+                               Int out_step, Int count) {
   typename Pool::Value values[kVectors];
   TERCEL_UNROLL for (auto& value : values) value = pool.start;
   for (Int y = 0; y < window.rows; ++y) {
     const Item* pixel = in + y * window.row_stride;
     for (Int x = 0; x < window.columns; ++x, pixel += window.pixel_stride) {
       TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) {
-        values[v] = Pool::Combine(values[v], LoadUpTo(pixel + v * kLanes, count));
+        values[v] = Pool::Combine(values[v], LoadUpTo(pixel + v * in_step, count));
       }
     }
   }
-  TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) pool.Write(out + v * kLanes, values[v], count);
+  TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) pool.Write(out + v * out_step, values[v], count);
 }
+
+template <class Pool, class Item>
+TERCEL_INLINE void PoolPixel(const Pool& pool, const Window& window, const Item* in, Item* out,
+                             Int channels) {
+  Int c = 0;
+  for (; c + 4 * kLanes <= channels; c += 4 * kLanes)
+    PoolVectors<4>(pool, window, in + c, kLanes, out + c, kLanes, kLanes);
+  for (; c + kLanes <= channels; c += kLanes) PoolVectors<1>(pool, window, in + c, 0, out + c, 0, kLanes);
+  if (c < channels) PoolVectors<1>(pool, window, in + c, 0, out + c, 0, (channels - c) % kLanes);
+}
+
+// Neighbours whose windows lie within the row share the cost of the loops, which outweighs a few channels.
+constexpr int kNeighbours = 4;
 
 template <class Pool>
 void Pooling(const PoolingArgs& shared_args, const Task& task) {
   using Item = typename Pool::Item;
   const PoolingArgs args = shared_args;  // a copy, which the stores below cannot alias
-  const Int image = task.index / args.bands, first_y = args.first_row + task.index % args.bands * args.band_rows;
+  const Int image = task.index / args.bands,
+            first_y = args.first_row + task.index % args.bands * args.band_rows;
   const Item* pixels = task.At<const Item>(args.in) + image * args.height * args.width * args.in_stride;
   Item* out =
       task.At<Item>(args.out) + (image * args.out_height + first_y) * args.out_width * args.out_stride;
   Window window{0, 0, args.width * args.in_stride, args.in_stride};
+  const Int in_step = args.stride_x * args.in_stride, span = (kNeighbours - 1) * args.stride_x + args.size_x;
   for (Int y = first_y; y < Min(first_y + args.band_rows, args.out_height); ++y) {
     const Int top = y * args.stride_y - args.pad_top;
     window.rows = Max(Min(top + args.size_y, args.height) - Max(top, 0), 0);
-    for (Int x = 0; x < args.out_width; ++x, out += args.out_stride) {
+    for (Int x = 0, done; x < args.out_width; x += done, out += done * args.out_stride) {
       const Int left = x * args.stride_x - args.pad_left;
       window.columns = Max(Min(left + args.size_x, args.width) - Max(left, 0), 0);
       const Item* in = pixels + (Max(top, 0) * args.width + Max(left, 0)) * args.in_stride;
       const Pool pool(args, window.rows * window.columns);
+      done = left >= 0 && left + span <= args.width && x + kNeighbours <= args.out_width ? kNeighbours : 1;
+      if (done == 1) {
+        PoolPixel(pool, window, in, out, args.channels);
+        continue;
+      }
       Int c = 0;
-      for (; c + 4 * kLanes <= args.channels; c += 4 * kLanes)
-        PoolChannels<4>(pool, window, in + c, out + c, kLanes);
-      for (; c + 2 * kLanes <= args.channels; c += 2 * kLanes)
-        PoolChannels<2>(pool, window, in + c, out + c, kLanes);
-      for (; c + kLanes <= args.channels; c += kLanes) PoolChannels<1>(pool, window, in + c, out + c, kLanes);
-      if (c < args.channels) PoolChannels<1>(pool, window, in + c, out + c, (args.channels - c) % kLanes);
+      for (; c + kLanes <= args.channels; c += kLanes)
+        PoolVectors<kNeighbours>(pool, window, in + c, in_step, out + c, args.out_stride, kLanes);
+      if (const Int rest = args.channels % kLanes)
+        PoolVectors<kNeighbours>(pool, window, in + c, in_step, out + c, args.out_stride, rest);
     }
   }
 }

@@ -20,7 +20,7 @@ _MOST_REPEATED_WORK = 0.03  # for the sake of more tasks than threads
 
 def can_link(work: Workload) -> bool:
     node = work.node
-    if node.op not in (*CONVOLUTIONS, *POOLINGS) or min(node.output.shape[1:3]) < 2 or not node.input().size:
+    if min(node.output.shape[1:3]) < 2 or not node.input().size:
         return False
     return node.op in POOLINGS or (arithmetic_of(node) != "dynamic" and is_one_banded_step(work))
 

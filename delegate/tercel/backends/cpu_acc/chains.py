@@ -1,19 +1,21 @@
 """Finds the runs of layers that are faster taken a band of rows at a time, such as expand, depthwise and project.
 
-The tensors between them are then never whole: a few rows of each stay in L2.
+The tensors between them are then never whole: a few rows of each stay in L2, and threads need not meet between them.
 """
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from tercel.backends.cpu_acc.kernels import l2_cache_bytes
 from tercel.backends.cpu_acc.sweep import Axis, Sweep
-from tercel.backends.cpu_acc.workload import divide_up, even_size
+from tercel.backends.cpu_acc.workload import divide_up, even_size, is_shared_by_rows
 from tercel.graph.ir import Node, Tensor
 from tercel.passes.editor import Editor
 
+_LAYERS = ("AVERAGE_POOL_2D", "CONV_2D", "DEPTHWISE_CONV_2D", "MAX_POOL_2D")
 _MOST_LINKS = 8
 # A chain's windows and weights take the first share, or up to the second for the sake of enough rows in a band.
 _SHARES_OF_L2 = 0.35, 0.6
@@ -21,6 +23,7 @@ _ENOUGH_ROWS = 4
 # In cycles for each byte, from MobileNets on a Skylake server core: to write a tensor beyond L2 and read it back,
 # and to slide a row up its window and load it again.
 _SPILL_CYCLES, _SLIDE_CYCLES = 0.35, 0.2
+_MEETING_CYCLES = 3000  # for threads to wait for each other between two steps
 _CALL_CYCLES = 400  # to begin a band of one layer
 _MULTIPLY_ADDS_PER_CYCLE = 16
 
@@ -100,7 +103,7 @@ def _priced(links: list[Node], reaches: list[Reach], threads: int) -> tuple[floa
     bands = batch * divide_up(height, band_rows)
     cost = bands * (_CALL_CYCLES * len(links) + _SLIDE_CYCLES * overlap_bytes)
     cost += max(threads - batch, 0) * seam_cycles(links, reaches)
-    saved = sum(_spill_cycles(link.output, threads) for link in links[:-1])
+    saved = sum(_spill_cycles(link.output, threads) + _MEETING_CYCLES * (threads > 1) for link in links[:-1])
     return saved - cost, Chain(links, reaches, band_rows)
 
 
@@ -153,22 +156,18 @@ def _best_chains(editor: Editor, run: list[Node], threads: int) -> list[Chain]:
     return chains
 
 
-def _runs(editor: Editor, can_link: Callable[[Node], bool], threads: int) -> Iterator[list[Node]]:
-    run: list[Node] = []
-    for node in editor.nodes():
-        sides = (node.input(), node.output) if node.inputs and node.inputs[0] else ()
-        is_large = any(len(side.shape) == 4 and _spill_cycles(side, threads) for side in sides)
-        if is_large and can_link(node):
-            run.append(node)
-        else:
-            yield run
-            run = []
-    yield run
+def _may_gain(node: Node, threads: int) -> bool:
+    if node.op not in _LAYERS:
+        return False
+    if threads > 1:
+        return is_shared_by_rows(node, _weight_bytes(node))
+    return any(_spill_cycles(side, threads) for side in (node.input(), node.output))
 
 
 def form_chains(editor: Editor, can_link: Callable[[Node], bool], threads: int) -> None:
     """`can_link` says whether a layer is one step that can compute any band of rows by itself."""
-    for run in [run for run in _runs(editor, can_link, threads) if len(run) > 1]:
+    groups = itertools.groupby(editor.nodes(), lambda node: _may_gain(node, threads) and can_link(node))
+    for run in [list(nodes) for is_run, nodes in groups if is_run]:
         for chain in _best_chains(editor, run, threads):
             inner = {link.output for link in chain.links}
             reads = {tensor: None for link in chain.links for tensor in link.reads() if tensor not in inner}

@@ -12,7 +12,7 @@ from tercel.backends.cpu_acc.kernels import l2_cache_bytes
 from tercel.backends.cpu_acc.multipliers import Multiplier, choose_multiplier, filter_sums, pack_weights, starting_sums
 from tercel.backends.cpu_acc.panels import Panels
 from tercel.backends.cpu_acc.sweep import Sweep
-from tercel.backends.cpu_acc.workload import Workload, divide_up, even_size, sizes_near
+from tercel.backends.cpu_acc.workload import Workload, divide_up, even_size, is_shared_by_rows, sizes_near
 from tercel.graph.constant import Constant
 from tercel.graph.cost import multiply_adds_of
 from tercel.plan.builder import Word
@@ -98,7 +98,7 @@ def _band_rows(product: Product, panels: Panels, depth: int, value_bytes: int) -
 
 
 def _split(work: Workload, product: Product, panels: Panels, depth: int, value_bytes: int) -> tuple[int, int]:
-    """The rows and the panels of a task. Threads share whichever of pixels and filters there are more of."""
+    """The rows and the panels of a task."""
     y, x = product.sweep.y, product.sweep.x
     band_rows = even_size(y.output, _band_rows(product, panels, depth, value_bytes))
     pixels, matrices = y.output * x.output, len(product.matrices)
@@ -106,7 +106,7 @@ def _split(work: Workload, product: Product, panels: Panels, depth: int, value_b
     threads = work.options.number_of_threads or 1
     tasks = work.choose("tasks", work.tasks_for(cycles), lambda: [1, *(threads << n for n in range(4) if threads > 1)])
     wanted = divide_up(tasks, matrices)
-    if pixels >= panels.filters:
+    if panels.count == 1 or is_shared_by_rows(work.node, matrices * depth * 4 * panels.padded_filters):
         band_rows = min(band_rows, divide_up(y.output, wanted))
     band_rows = work.choose("band-rows", band_rows, lambda: sizes_near(band_rows, y.output))
     return band_rows, divide_up(panels.count, divide_up(wanted, divide_up(y.output, band_rows)))

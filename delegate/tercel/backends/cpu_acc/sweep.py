@@ -9,6 +9,8 @@ from tercel.graph.ir import Node
 from tercel.graph.ops.windows import window_of
 from tercel.plan.builder import Word
 
+_OUTPUT_CYCLES = 6  # to begin and to store a vector
+
 
 class Axis(NamedTuple):
     length: int
@@ -94,5 +96,5 @@ class Sweep(NamedTuple):
 
     def band_rows(self, work: Workload, channels: int) -> int:
         """The band for a kernel that does one vector operation for each tap."""
-        tasks = work.tasks_for(self.pixels * self.taps * channels / work.isa.lanes)
+        tasks = work.tasks_for(self.pixels * (self.taps + _OUTPUT_CYCLES) * divide_up(channels, work.isa.lanes))
         return even_size(self.y.output, divide_up(self.y.output * self.batch, tasks))

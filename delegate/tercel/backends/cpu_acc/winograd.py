@@ -22,7 +22,7 @@ from tercel.backends.cpu_acc.multipliers import bias_less_offset, dot_product_of
 from tercel.backends.cpu_acc.panels import Panels
 from tercel.backends.cpu_acc.sweep import Sweep
 from tercel.backends.cpu_acc.winograd_filters import transformed_filters
-from tercel.backends.cpu_acc.workload import Workload, divide_up, even_size, sizes_near
+from tercel.backends.cpu_acc.workload import Workload, divide_up, even_size, is_shared_by_rows, sizes_near
 from tercel.graph.constant import Array, Constant
 from tercel.graph.cost import multiply_adds_of
 from tercel.graph.ir import Tensor
@@ -199,7 +199,7 @@ def add_winograd(work: Workload, sweep: Sweep, tiling: Tiling, panels: Panels) -
     tiles = sweep.batch * tiles_y * tiles_x
     task_tiles = _task_tiles(tiles, tiling, depth, panels)
     wanted = work.tasks_for(_winograd_cycles(work, tiling, sweep, panels))
-    if tiles >= panels.filters:
+    if panels.count == 1 or is_shared_by_rows(node, tiling.matrices * depth * 4 * panels.padded_filters):
         task_tiles = min(task_tiles, max(divide_up(tiles, wanted), _MIN_TASK_TILES // 2))
     task_tiles = work.choose("task-tiles", task_tiles, lambda: sizes_near(task_tiles, tiles))
     tile_tasks = divide_up(tiles, task_tiles)

@@ -13,10 +13,14 @@ from tercel.plan.memory import Ref
 from tercel.records import dataclass
 from tercel.tuning.choices import Question, Value
 
-# Several for each thread, so that one which is held up costs little.
+# Even a short step is shared, since its input is already spread over the cores' caches.
+_MIN_TASK_CYCLES = 2000
+# A long one has several tasks for each thread, so that one which is held up costs little. A task that another
+# thread takes over finds its data in the wrong cache, so these are longer.
 _TASKS_PER_THREAD = 4
-# A task should last a few microseconds at least, or handing it to another core costs more than it saves.
-_MIN_TASK_CYCLES = 8000
+_SPARE_TASK_CYCLES = 30000
+# What it costs to fetch a byte from another core, beside streaming a byte of weights.
+_EXCHANGE_COST = 3
 
 
 def divide_up(value: int, divisor: int) -> int:
@@ -31,6 +35,14 @@ def even_size(total: int, most: int) -> int:
 def sizes_near(size: int, total: int) -> list[int]:
     """Other sizes for the equal pieces of `total`, from a quarter of this one to four times it."""
     return [even_size(total, wanted) for wanted in (size // 4, size // 2, size * 3 // 2, size * 2, size * 4)]
+
+
+def is_shared_by_rows(node: Node, weight_bytes: int) -> bool:
+    """Whether threads had better share a layer's pixels and each read all its weights, or share its filters.
+
+    With the first, a thread finds its input where it wrote it in the step before.
+    """
+    return (node.input().size_bytes + node.output.size_bytes) * _EXCHANGE_COST >= weight_bytes
 
 
 class Step(NamedTuple):
@@ -57,7 +69,9 @@ class Workload:
     def tasks_for(self, cycles: float) -> int:
         """Into how many tasks to cut a step that takes about this long, for the sake of the threads."""
         threads = self.options.number_of_threads or 1
-        return 1 if threads == 1 else max(1, min(threads * _TASKS_PER_THREAD, int(cycles // _MIN_TASK_CYCLES)))
+        if threads == 1 or cycles < threads * _SPARE_TASK_CYCLES:
+            return max(1, min(threads, int(cycles // _MIN_TASK_CYCLES)))
+        return threads * min(_TASKS_PER_THREAD, int(cycles // (threads * _SPARE_TASK_CYCLES)))
 
     def choose(
         self, name: str, default: Value, alternatives: Callable[[], Iterable[Value]], *, changes_bits: bool = False
