@@ -1,5 +1,6 @@
 """What a first result costs, counted in modules, lines and bytes."""
 
+import re
 import runpy
 import sys
 import tracemalloc
@@ -8,9 +9,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from host.models import dense, through_tflite
+import tercel
+from host.models import assert_agrees, dense, through_tflite
 from passes.graphs import Compiled, start
-from support import assert_claimed, check, delegated
+from support import Interpreter, assert_claimed, check, delegated, load_delegate
 from tercel.host.report import observe
 from tercel.passes.editor import MOST_FUSED
 
@@ -92,6 +94,24 @@ def test_weights_are_packed_without_a_copy_of_the_layer(winograd):
         tracemalloc.stop()
     assert_claimed(interpreter)
     assert peak_bytes < 1024 * 9 * 128 * np.float32().itemsize / 2
+
+
+def resident_bytes(path):
+    mappings = re.findall(rf"{re.escape(str(path))}\n(?:.*\n)*?Rss: *(\d+) kB", Path("/proc/self/smaps").read_text())
+    return sum(int(size) << 10 for size in mappings)
+
+
+@pytest.mark.parametrize("from_file", [True, False])
+def test_the_model_file_leaves_memory_once_packed_and_can_be_read_again(tmp_path, from_file):
+    net, x = start((1, 1024 + from_file))
+    net.output(net.dense(x, 2048))
+    net.save(path := tmp_path / "model.tflite")
+    source = {"model_path": str(path)} if from_file else {"model_content": path.read_bytes()}
+    interpreter = Interpreter(**source, experimental_delegates=[load_delegate(tercel.library_path())])
+    before = resident_bytes(path)
+    interpreter.allocate_tensors()
+    assert not from_file or resident_bytes(path) < before / 2
+    assert_agrees(interpreter, net, [net.noise(9, x.channels)])  # more rows need another packing
 
 
 def test_partitions_share_their_huge_pages():

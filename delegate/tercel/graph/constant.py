@@ -59,12 +59,13 @@ class Constant:
     `in_model` is a view of the model's own memory, which outlives every plan for that model.
     """
 
-    __slots__ = ("_make", "_write", "in_model", "key", "per_shape")
+    __slots__ = ("_make", "_write", "in_model", "key", "per_shape", "release")
 
     def __init__(self, key: str, make: Callable[[], Array], *, per_shape: bool = False, in_model: bool = False) -> None:
         self.in_model = in_model
         self.key = key
         self.per_shape = per_shape
+        self.release: Callable[[], None] | None = None  # lets go of the model's pages that it was read from
         self._make = make
         self._write: Callable[[Allocator], Array] | None = None
 
@@ -94,7 +95,13 @@ class Constant:
 
     def derive(self, recipe: object, function: Callable[..., Array], *others: Constant) -> Constant:
         """`function` of this and the other constants. `recipe` must show all else that the result depends on."""
-        sources = (self, *others)
-        key = f"{recipe!r}({self.key}{''.join([f',{other.key}' for other in others])})"
-        per_shape = any(source.per_shape for source in sources)
-        return Constant(key, lambda: function(*(source.read() for source in sources)), per_shape=per_shape)
+        key, per_shape = self.key, self.per_shape
+        for other in others:
+            key, per_shape = f"{key},{other.key}", per_shape or other.per_shape
+
+        def make() -> Array:
+            return function(self.read(), *[other.read() for other in others])
+
+        derived = Constant(f"{recipe!r}({key})", make, per_shape=per_shape)
+        derived.release = self.release
+        return derived

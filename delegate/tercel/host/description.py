@@ -11,6 +11,7 @@ import numpy as np
 from tercel.graph.constant import Array, Constant, array_at
 from tercel.graph.ir import INTERMEDIATES, Node, Quantization, Tensor
 from tercel.graph.ops import OPERATORS
+from tercel.host.model_pages import ModelPages
 from tercel.host.names import BUILTIN_OPERATORS, NUMPY_TYPES, TENSOR_TYPES, name_of
 from tercel.host.sparse import Level, Sparsity
 from tercel.records import dataclass
@@ -55,7 +56,7 @@ def _read_quantization(record: Record) -> Quantization | None:
     return Quantization(scales, zero_points * len(scales) if len(zero_points) == 1 else zero_points, record["axis"])
 
 
-def _attach_constant(tensor: Tensor, data: list[int], content_digest: int) -> None:
+def _attach_constant(tensor: Tensor, data: list[int], content_digest: int, pages: ModelPages) -> None:
     address, size_bytes = data
     dtype, shape = tensor.dtype, tensor.shape
     if dtype not in NUMPY_TYPES:
@@ -67,9 +68,10 @@ def _attach_constant(tensor: Tensor, data: list[int], content_digest: int) -> No
         return
     key = f"{content_digest:x}{dtype}{shape}"
     tensor.constant = Constant(key, lambda: array_at(address, shape, dtype), in_model=True)
+    tensor.constant.release = pages.releaser(address, size_bytes)
 
 
-def _read_tensor(record: Record, shape: list[int], content_digest: int) -> Tensor:
+def _read_tensor(record: Record, shape: list[int], content_digest: int, pages: ModelPages) -> Tensor:
     tensor = Tensor(
         decode(record["name"]),
         name_of(TENSOR_TYPES, record["type"]),
@@ -83,7 +85,7 @@ def _read_tensor(record: Record, shape: list[int], content_digest: int) -> Tenso
     elif "quantization_kind" in record:
         tensor.encoding = "blockwise quantized" if record["quantization_kind"] == _BLOCKWISE else "specially quantized"
     if "data" in record:
-        _attach_constant(tensor, record["data"], content_digest)
+        _attach_constant(tensor, record["data"], content_digest, pages)
     return tensor
 
 
@@ -120,9 +122,9 @@ def _read_node(record: Record, tensors: dict[int, Tensor]) -> Node:
 
 
 def read_subgraph(description: Record) -> Subgraph:
-    records = description["tensors"]
+    records, pages = description["tensors"], ModelPages()
     tensors = {
-        record["index"]: _read_tensor(record, shape, content_digest)
+        record["index"]: _read_tensor(record, shape, content_digest, pages)
         for record, shape, content_digest in zip(records, description["shapes"], description["digests"], strict=True)
     }
     return Subgraph(

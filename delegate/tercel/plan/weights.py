@@ -88,6 +88,8 @@ class WeightStore:
                 return places[0].view(dtype).reshape(shape)
 
             constant.write(empty)
+            if constant.release:
+                constant.release()
             packed = _cache[constant.key] = PackedWeights(places[0], _address(places[0]))
             self.packed_count += 1
             self.packing_seconds += time.perf_counter() - begin

@@ -102,7 +102,7 @@ def starting_sums(work: Workload, multiplier: Multiplier, filters: Constant | No
 def bias_less_offset(node: Node, filters: Constant, offset: int) -> Constant:
     """For a kernel whose inputs are all `offset` too large. The result may wrap."""
 
-    def corrected(bias: Array, sums: Array) -> Array:
+    def corrected(sums: Array, bias: Array) -> Array:
         return (bias.ravel() - offset * sums.astype(np.int64).reshape(-1, bias.size)).astype(np.int32)
 
-    return bias_values(node).derive(("less sums", offset), corrected, filter_sums(filters))
+    return filter_sums(filters).derive(("bias less sums", offset), corrected, bias_values(node))
