@@ -44,11 +44,11 @@ _FILTER_TRANSFORMS = {
 
 # Fitted to ResNets of three sizes on a Skylake server core, with each algorithm forced in turn.
 _TRANSFORM_CYCLES = 3.5  # for one vector at one position of a tile, on the way in or out
-_MEMORY_BYTES_PER_CYCLE = 4.2
+_MEMORY_BYTES_PER_CYCLE = 5.0
 _CACHE_BYTES_PER_CYCLE = 14.0
 _SMALL_WEIGHT_BYTES = 1 << 20  # a model with such layers usually stays in the last cache
 
-_TILES_SHARE_OF_L2 = 0.6
+_TILES_SHARE_OF_L2 = 0.3
 _MIN_TASK_TILES, _MAX_TASK_TILES = 12, 64
 
 
