@@ -12,7 +12,15 @@ struct RowQuantization {
 // The choices are TFLite's.
 inline RowQuantization ChooseQuantization(const float* row, Int columns, bool asymmetric) {
   F32 lows{}, highs{};
-  for (Int c = 0; c < columns; c += kLanes) {
+  Int c = 0;
+  for (; c + 4 * kLanes <= columns; c += 4 * kLanes) {
+    F32 least{}, most{};  // a chain of their own, which need not wait for the one before
+    TERCEL_UNROLL for (int v = 0; v < 4; ++v) {
+      least = Min(least, Load(row + c + v * kLanes)), most = Max(most, Load(row + c + v * kLanes));
+    }
+    lows = Min(lows, least), highs = Max(highs, most);
+  }
+  for (; c < columns; c += kLanes) {
     const F32 values = LoadUpTo(row + c, columns - c);
     lows = Min(lows, values), highs = Max(highs, values);
   }
@@ -49,11 +57,14 @@ TERCEL_INLINE void PutSteps(float* to, I32 steps, float scale, Int count) {
 template <class Out>
 TERCEL_INLINE void QuantizeRow(const float* in, Out* out, Int columns, const RowQuantization& chosen,
                                int32_t shift) {
-  for (Int c = 0; c < columns; c += kLanes) {
-    const F32 scaled = LoadUpTo(in + c, columns - c) * chosen.inverse + chosen.zero_point;
+  const auto put = [=](Int c, Int count) __attribute__((always_inline)) {
+    const F32 scaled = LoadUpTo(in + c, count) * chosen.inverse + chosen.zero_point;
     const I32 stored = RoundAwayToInt(Min(Max(Splat(chosen.low), scaled), Splat(127.0f)));
-    PutSteps(out + c, stored + shift, chosen.scale, columns - c);
-  }
+    PutSteps(out + c, stored + shift, chosen.scale, count);
+  };
+  Int c = 0;
+  for (; c + kLanes <= columns; c += kLanes) put(c, kLanes);
+  if (c < columns) put(c, columns - c);
 }
 
 TERCEL_INLINE int32_t ZeroPointOf(const RowQuantization& chosen) {

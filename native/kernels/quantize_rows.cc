@@ -14,10 +14,15 @@ TERCEL_ARGS(QuantizeRowsArgs, {
 template <class Out>
 void QuantizeRows(const QuantizeRowsArgs& args, const Task& task) {
   const Int columns = args.columns, first = task.index * args.task_rows;
-  for (Int row = first; row < Min(first + args.task_rows, args.rows); ++row) {
+  const Int end = Min(first + args.task_rows, args.rows);
+  // A choice is a long chain of divisions, so each is begun a row before it is needed.
+  RowQuantization next =
+      ChooseQuantization(task.At<const float>(args.in) + first * columns, columns, args.asymmetric);
+  for (Int row = first; row < end; ++row) {
     const float* in = task.At<const float>(args.in) + row * columns;
     Out* out = task.At<Out>(args.out) + row * columns;
-    const RowQuantization chosen = ChooseQuantization(in, columns, args.asymmetric);
+    const RowQuantization chosen = next;
+    if (row + 1 < end) next = ChooseQuantization(in + columns, columns, args.asymmetric);
     QuantizeRow(in, out, columns, chosen, sizeof(Out) == 1 ? args.offset : -ZeroPointOf(chosen));
     for (Int pixel = row * args.scale_repeats; pixel < (row + 1) * args.scale_repeats; ++pixel) {
       task.At<float>(args.scales)[pixel] = chosen.scale;

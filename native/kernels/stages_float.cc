@@ -72,10 +72,10 @@ TERCEL_INLINE F32 Minimum(F32 a, F32 b) { return Min(b, a); }
 
 constexpr Kernel kKernels[] = {
     {"clamp_float32", ClampStage, kStageLayout},
-    {"logistic_float32", Unary<Logistic>, kStageLayout},
-    {"silu_float32", Unary<Silu>, kStageLayout},
-    {"gelu_float32", Unary<Gelu>, kStageLayout},
-    {"gelu_by_tanh_float32", Unary<GeluByTanh>, kStageLayout},
+    {"logistic_float32", Interleaved<Logistic>, kStageLayout},
+    {"silu_float32", Interleaved<Silu>, kStageLayout},
+    {"gelu_float32", Interleaved<Gelu>, kStageLayout},
+    {"gelu_by_tanh_float32", Interleaved<GeluByTanh>, kStageLayout},
     {"square_float32", Unary<Square>, kStageLayout},
     {"rsqrt_float32", Unary<Rsqrt>, kStageLayout},
     {"sqrt_float32", Unary<Sqrt>, kStageLayout},
