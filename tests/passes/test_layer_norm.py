@@ -25,7 +25,7 @@ def test_every_spelling_is_one_step(norm):
 
 @pytest.mark.parametrize(
     ("shape", "axes"),
-    [((7,), [0]), ((1, 384), [1]), ((41, 3), [1]), ((19, 65), [1]), ((2, 3, 5, 16), [2, 3]), ((3, 2100, 1), [1])],
+    [((8,), [0]), ((1, 384), [1]), ((41, 9), [1]), ((19, 65), [1]), ((2, 3, 5, 16), [2, 3]), ((3, 2100, 1), [1])],
 )
 def test_rows_of_any_length(cpu_acc, shape, axes):
     net, x = start(shape)
@@ -48,9 +48,9 @@ def test_special_values_stay_in_their_rows():
     assert norms(Compiled(net, onnx_norm(net, x, [1], None, None), inputs=[values]))
 
 
-@pytest.mark.parametrize("gain", [(5, 1), (2, 5, 5), (5, 5)])
+@pytest.mark.parametrize("gain", [(9, 1), (2, 9, 9), (9, 9)])
 def test_a_gain_along_other_axes_is_not_taken_for_the_columns(gain):
-    net, x = start((2, 5, 5))
+    net, x = start((2, 9, 9))
     assert norms(Compiled(net, onnx_norm(net, x, [2], net.noise(*gain), None)))
 
 
@@ -67,8 +67,8 @@ def test_a_fused_activation_is_kept():
     assert norms(Compiled(net, result)) == ["layer relu"]
 
 
-@pytest.mark.parametrize(("shape", "axes"), [((6, 6), [0]), ((4, 4, 4), [0, 2]), ((0, 6), [1]), ((6, 1), [1])])
-def test_other_axes_are_left(shape, axes):
+@pytest.mark.parametrize(("shape", "axes"), [((9, 9), [0]), ((9, 9, 9), [0, 2]), ((0, 9), [1]), ((9, 7), [1])])
+def test_other_axes_and_short_rows_are_left(shape, axes):
     net, x = start(shape)
     assert not norms(Compiled(net, onnx_norm(net, x, axes, None, None)))
 
@@ -77,7 +77,7 @@ def test_other_axes_are_left(shape, axes):
     "flaw", ["mean needed", "crosswise", "not centered", "other input", "clamped", "half the mean"]
 )
 def test_near_misses_are_left(flaw):
-    net, x = start((6, 6))
+    net, x = start((9, 9))
     mean = net.op("MEAN", x, [1], keep_dims=flaw != "crosswise")
     centered = net.op("SUB", x, net.op("MUL", mean, np.float32(0.5)) if flaw == "half the mean" else mean)
     spread = net.op("RELU", centered) if flaw == "clamped" else centered

@@ -18,6 +18,8 @@ _X, _MEAN, _MEAN_SQUARE, _ROOT, _INVERSE_ROOT, _FIRST_CONSTANT = range(6)
 _Polynomial = dict[tuple[int, ...], float]
 
 _ROUNDING = 1e-6  # of a coefficient such as a float32 1/n, relative
+# With rows of 4, the separate steps take a third of the time, since they join rows. With 8 they are slower.
+_LEAST_COLUMNS = 8
 _MOST_TENSORS = 48
 _MOST_TERMS = 8
 _UNARY = ("BROADCAST_TO", "MEAN", "NEG", "RELU", "RESHAPE", "RSQRT", "SQRT", "SQUARE", "SUM")
@@ -235,7 +237,7 @@ def _possible_sources(editor: Editor, tensor: Tensor) -> list[Tensor]:
 
 def fuse_layer_norms(editor: Editor) -> None:
     for node in editor.nodes("MEAN", "SUM"):
-        if node.input().dtype == "float32" and (columns := _row_length(node)) > 1:
+        if node.input().dtype == "float32" and (columns := _row_length(node)) >= _LEAST_COLUMNS:
             for source in _possible_sources(editor, node.input()):
                 if found := _Algebra(editor, source, columns).longest_norm():
                     editor.replace(found[0], [found[1]])
