@@ -78,7 +78,7 @@ def _describe(node: Node, step: StepRecord, is_last: bool, ops: Mapping[int, str
         kernel=step.kernel,
         remark=step.remark,
         input_shapes=tuple(tensor.shape for tensor in inputs),
-        filter_shape=weights.shape if weights else None,
+        filter_shape=weights.shape if weights and node.plan is None else None,  # a chain has several
         output_shapes=tuple(tensor.shape for tensor in node.outputs),
         giga_operations=_operations(node, step, is_last) / 1e9,
         bytes_moved=sum(map(_size_bytes, moved)),
