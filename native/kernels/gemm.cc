@@ -4,15 +4,6 @@
 namespace tercel::TERCEL_ISA {
 namespace {
 
-struct Int8Input : ZeroPaddedInput<int8_t, int16_t> {
-  static TERCEL_INLINE void Convert(const GemmArgs& args, int16_t* to, const int8_t* from, Int count) {
-    const int16_t zero_point = args.zero_point;
-    Int i = 0;
-    for (; i + 2 * kLanes <= count; i += 2 * kLanes) StoreAs(to + i, Widen(from + i) - zero_point);
-    if (i < count) StoreAs(to + i, WidenFirst(from + i, count - i) - zero_point);
-  }
-};
-
 template <class Output, class Sum>
 struct Direct : ProductOf<Output, Sum, true> {
   static TERCEL_INLINE void Multiply(const Panel& panel, const Output& output) {

@@ -14,7 +14,8 @@ TERCEL_ARGS(GemmMatrix,
 //
 // If `staged_width` is set, the band's input is first copied to scratch as dense, padded rows of that many
 // pixels. The segments are taken `block_segments` at a time, so that a block of weights stays in cache.
-// Scratch holds the row pointers, the sums between blocks, the panel's row terms, and the staged rows.
+// Scratch holds the row pointers and room for eight more, the sums between blocks, the panel's row terms, and
+// the staged rows.
 TERCEL_ARGS(GemmArgs, {
   Ref in, weights, zero_point_weights, bias, epilogue, matrices, segments;
   Int segment_count, block_segments, depth;
@@ -37,6 +38,15 @@ template <class T>
 struct PlainInput : ZeroPaddedInput<T, T> {
   static TERCEL_INLINE void Convert(const GemmArgs&, T* to, const T* from, Int count) {
     CopyBytes(to, from, count * sizeof(T));
+  }
+};
+
+struct Int8Input : ZeroPaddedInput<int8_t, int16_t> {
+  static TERCEL_INLINE void Convert(const GemmArgs& args, int16_t* to, const int8_t* from, Int count) {
+    const int16_t zero_point = args.zero_point;
+    Int i = 0;
+    for (; i + 2 * kLanes <= count; i += 2 * kLanes) StoreAs(to + i, Widen(from + i) - zero_point);
+    if (i < count) StoreAs(to + i, WidenFirst(from + i, count - i) - zero_point);
   }
 };
 
@@ -101,6 +111,16 @@ void StageRows(const GemmArgs& args, const typename Input::Item* image, Int top,
   }
 }
 
+// Writes whole vectors of pointers.
+TERCEL_INLINE void PointAtLine(const char** to, const char* first, Int step, Int count) {
+  using Addresses = uintptr_t __attribute__((vector_size(kVectorBytes)));
+  constexpr int kCount = kVectorBytes / sizeof(uintptr_t);
+  Addresses addresses{};
+  TERCEL_UNROLL for (int i = 0; i < kCount; ++i) addresses[i] = i;
+  addresses = addresses * uintptr_t(step) + reinterpret_cast<uintptr_t>(first);
+  for (Int i = 0; i < count; i += kCount, addresses += uintptr_t(kCount * step)) StoreAs(to + i, addresses);
+}
+
 // Fills the scratch with a pointer to the first input of each output pixel in the band.
 template <class Input>
 const char* const* PointAtBand(const GemmArgs& args, const Task& task, const GemmMatrix& matrix, Int y,
@@ -119,8 +139,11 @@ const char* const* PointAtBand(const GemmArgs& args, const Task& task, const Gem
   }
   const Int x_step = args.stride_x * pixel_bytes, y_step = args.stride_y * row_bytes, width = args.out_width;
   auto* pointers = reinterpret_cast<const char**>(task.scratch);
-  for (Int row = 0; row < rows; ++row) {
-    for (Int x = 0; x < width; ++x) pointers[row * width + x] = first + row * y_step + x * x_step;
+  if (width == 1) {
+    PointAtLine(pointers, first, y_step, rows);
+  } else {
+    for (Int row = 0; row < rows; ++row)
+      PointAtLine(pointers + row * width, first + row * y_step, x_step, width);
   }
   return pointers;
 }

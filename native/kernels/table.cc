@@ -3,24 +3,19 @@
 
 namespace tercel::TERCEL_ISA {
 
-extern const KernelList kAttentionKernels, kBilinearKernels, kCopyKernels, kDepthwiseKernels,
-    kFloatLstmKernels, kGatherKernels, kGemmKernels, kIntegerLstmKernels, kLayerNormKernels, kMapKernels,
-    kNormalizationKernels, kPoolingKernels, kQuantizeRowsKernels, kReduceKernels, kSearchKernels,
-    kSoftmaxKernels, kStripKernels, kWinogradKernels;
+extern const KernelList kAttentionKernels, kBilinearKernels, kCompactGemvKernels, kCopyKernels,
+    kDepthwiseKernels, kFloatLstmKernels, kFoldedGemmKernels, kGatherKernels, kGemmKernels,
+    kIntegerLstmKernels, kLayerNormKernels, kMapKernels, kNormalizationKernels, kPoolingKernels,
+    kQuantizeRowsKernels, kReduceKernels, kSearchKernels, kSoftmaxKernels, kStripKernels, kWinogradKernels;
 
 // The stages come first, where StageFunction finds them soonest.
 extern const KernelList* const kKernelLists[] = {
-    &kFloatStages,        &kQuantizedStages,
-    &kScalarStages,       &kAttentionKernels,
-    &kBilinearKernels,    &kCopyKernels,
-    &kDepthwiseKernels,   &kFloatLstmKernels,
-    &kGatherKernels,      &kGemmKernels,
-    &kIntegerLstmKernels, &kLayerNormKernels,
-    &kMapKernels,         &kNormalizationKernels,
-    &kPoolingKernels,     &kQuantizeRowsKernels,
-    &kReduceKernels,      &kSearchKernels,
-    &kSoftmaxKernels,     &kStripKernels,
-    &kWinogradKernels,    nullptr,
+    &kFloatStages,        &kQuantizedStages,     &kScalarStages,    &kAttentionKernels,
+    &kBilinearKernels,    &kCompactGemvKernels,  &kCopyKernels,     &kDepthwiseKernels,
+    &kFloatLstmKernels,   &kFoldedGemmKernels,   &kGatherKernels,   &kGemmKernels,
+    &kIntegerLstmKernels, &kLayerNormKernels,    &kMapKernels,      &kNormalizationKernels,
+    &kPoolingKernels,     &kQuantizeRowsKernels, &kReduceKernels,   &kSearchKernels,
+    &kSoftmaxKernels,     &kStripKernels,        &kWinogradKernels, nullptr,
 };
 extern const int kVectorLanes = kLanes;
 

@@ -15,7 +15,7 @@ from quantized.models import layer
 from recurrent.cells import ARITHMETICS, Cell
 from spellings import add_every_form
 from support import assert_same_bits, delegated, noise, run, seeded_inputs, unclaimed
-from tercel.backends.cpu_acc.kernels import instruction_set, instruction_sets
+from tercel.backends.cpu_acc.kernels import instruction_set
 from tercel.backends.forms import elementwise
 from tercel.backends.forms.rows import CASTABLE
 from tercel.host.report import observe
@@ -115,12 +115,19 @@ def with_weights(width, only_winograd=False):
         result = network.op(integer.op, image, noise(integer.weights.shape), noise((width,)), **integer.attrs)
         network.output(network.op("ADD", result, image), integer.add_to(network, stored))
     network.output(network.pool(network.depthwise(network.conv(x))))  # a chain
+    few = layer("CONV_2D", "int8", x.shape, 3, stride=(2, 2))
+    network.output(
+        few.add_to(network, network.input(x.shape, "int8", quantization=few.input)),
+        network.op("CONV_2D", x, noise((3, 1, 1, width)), noise((3,)), **few.attrs),
+    )
     for rows in (1, 7):
         integer = layer("FULLY_CONNECTED", "int8", (rows, width), width)
         matrix, stored = network.input(integer.shape), network.input(integer.shape, "int8", quantization=integer.input)
         dynamic = network.constant(np.maximum(integer.weights, -127), (0.01, 0), dtype="int8")
         network.output(network.dense(matrix), network.op("FULLY_CONNECTED", matrix, dynamic, None))
         network.output(integer.add_to(network, stored))
+        network.output(integer.changed(weights=np.maximum(integer.weights, -127)).add_to(network, stored))
+        network.output(network.op("FULLY_CONNECTED", matrix, integer.weights.astype(np.float32), None))
         for left in (matrix, stored):
             right = network.input((width, width), left.dtype, quantization=left.quantization)
             network.output(*(network.op("BATCH_MATMUL", left, right, adj_y=adj_y) for adj_y in (False, True)))
@@ -168,7 +175,7 @@ def test_every_kernel_stays_inside_its_buffers(cpu_acc):
     assert_same_bits(first, second)
     table = instruction_set(cpu_acc["isa"]).kernels
     # An extension's kernels take the place of some of those that every instruction set has.
-    added = {name for name in table if any(name not in instruction_set(isa).kernels for isa in instruction_sets())}
+    added = {name for name in table if "dot_" in name or name == "gemm_float16"}
     steps = {name for name in added or table if table[name].blank != table["clamp_float32"].blank}
     missed = {name for name in steps if table[name].id.name not in kernels} - {*LAYOUTS, *RUN_ELSEWHERE}
     assert not missed, "add a case that runs these kernels"

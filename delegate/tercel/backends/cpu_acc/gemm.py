@@ -9,7 +9,14 @@ import numpy as np
 from tercel.backends.cpu_acc.arithmetic import arithmetic_of, quantize_rows
 from tercel.backends.cpu_acc.epilogue import describe, epilogue_table
 from tercel.backends.cpu_acc.kernels import l2_cache_bytes
-from tercel.backends.cpu_acc.multipliers import Multiplier, choose_multiplier, filter_sums, pack_weights, starting_sums
+from tercel.backends.cpu_acc.multipliers import (
+    Multiplier,
+    choose_multiplier,
+    filter_sums,
+    folded,
+    pack_weights,
+    starting_sums,
+)
 from tercel.backends.cpu_acc.panels import Panels
 from tercel.backends.cpu_acc.sweep import Sweep
 from tercel.backends.cpu_acc.workload import Workload, divide_up, even_size, is_shared_by_rows, sizes_near
@@ -22,6 +29,8 @@ from tercel.records import dataclass
 _BLOCK_KIB = 128  # of a panel, multiplied by all the rows of a band before the next is touched
 _SMALL_BAND_PIXELS = 96
 _LARGE_BAND_PIXELS = 512
+_SPARE_POINTERS = 8
+_SHALLOW_BAND_BYTES = 16 << 10  # of input: a band of few channels is longer, to pay for setting it up
 _BAND_SHARE_OF_L2 = 0.4
 
 
@@ -91,6 +100,7 @@ def _band_rows(product: Product, panels: Panels, depth: int, value_bytes: int) -
     budget = l2_cache_bytes() * _BAND_SHARE_OF_L2
     most = _SMALL_BAND_PIXELS if panels.padded_filters * depth * 4 <= budget else _LARGE_BAND_PIXELS
     inputs = product.channels * min(y.stride, y.size) * min(x.stride, x.size)
+    most = max(most, min(_SHALLOW_BAND_BYTES // (inputs * value_bytes + 8), _LARGE_BAND_PIXELS))
     pixels = int(budget // (inputs * value_bytes + panels.columns * 4))
     pixels = max(_SMALL_BAND_PIXELS // 2, min(most, pixels))
     # The rows that a tall window shares with the next band are staged twice.
@@ -138,14 +148,20 @@ def add_product(work: Workload, product: Product, remark: str) -> None:
     node, sweep = work.node, product.sweep
     y, x = sweep.y, sweep.x
     arithmetic, multiplier = arithmetic_of(node), choose_multiplier(work, y.output * x.output)
-    panels, value_bytes = Panels.of(product.filters, work.isa, multiplier.kernel), multiplier.value_bytes
+    value_bytes = multiplier.value_bytes
     source, rounding = _rounded_input(work, product, multiplier) if arithmetic == "dynamic" else (product.source, {})
     staged_width = x.reach if _needs_staging(work, product, multiplier) else 0
     pixel_items = product.channels if staged_width else product.in_stride
     runs = _runs(product, (staged_width or x.length) * pixel_items, pixel_items)
     run_items = round_up(runs.length, multiplier.run_multiple(work.isa)) * value_bytes // 4
-    depth = len(runs.offsets) * run_items
-    block_depth = depth if y.output * x.output == 1 else _block_depth(work, panels, depth)
+    if isinstance(product.weights, Constant):
+        multiplier = folded(work, multiplier, product.filters, len(runs.offsets), runs.length)
+    panels = multiplier.panels(product.filters, work.isa)
+    depth = len(runs.offsets) * round_up(run_items, multiplier.fold)
+    if multiplier.fold > 1:
+        block_depth = len(runs.offsets) * round_up(run_items, 4)
+    else:
+        block_depth = depth if y.output * x.output == 1 else _block_depth(work, panels, depth)
     segments, block_segments = _segments(runs, run_items, value_bytes, block_depth)
     if isinstance(product.weights, Constant):
         filters, weights = product.weights, pack_weights(work, multiplier, panels, product.weights, runs.length)
@@ -166,7 +182,7 @@ def add_product(work: Workload, product: Product, remark: str) -> None:
 
     band_rows, task_panels = _split(work, product, panels, depth, value_bytes)
     column_tasks = divide_up(panels.count, task_panels)
-    sums_offset = round_up(band_rows * x.output * 8, ALIGNMENT)
+    sums_offset = round_up((band_rows * x.output + _SPARE_POINTERS) * 8, ALIGNMENT)
     terms_offset = sums_offset + band_rows * x.output * panels.columns * 4
     staged_offset = terms_offset + (band_rows * x.output * work.isa.lanes * 4 if "zero_point_weights" in weights else 0)
     staged_bytes = ((band_rows - 1) * y.stride + y.span) * staged_width * product.channels * value_bytes + ALIGNMENT

@@ -9,12 +9,15 @@ import numpy as np
 from tercel.backends.cpu_acc.arithmetic import arithmetic_of, bias_values, largest_magnitude
 from tercel.backends.cpu_acc.kernels import InstructionSet
 from tercel.backends.cpu_acc.panels import Panels
-from tercel.backends.cpu_acc.workload import Workload
+from tercel.backends.cpu_acc.workload import Workload, divide_up
 from tercel.graph.constant import Array, Constant
 from tercel.graph.ir import Node
 from tercel.plan.builder import Word
+from tercel.plan.memory import round_up
 
 _LARGEST_HALF = 65504
+_BITS_BELOW_HALF = 0x1FFF  # of a float32
+_DEEPEST_FOLD = 768  # items: a folded product is one block
 # What a dot-product kernel adds to its inputs, to make them unsigned.
 _DOT_OFFSETS = {"dot": 0, "unsigned_dot": 128}
 
@@ -24,6 +27,7 @@ class Multiplier(NamedTuple):
     value_bytes: int  # of an input, as it is multiplied
     weight_dtype: str
     input_offset: int = 0
+    fold: int = 1  # how many 4-byte items of input share a vector
 
     @property
     def takes_bytes(self) -> bool:
@@ -36,7 +40,13 @@ class Multiplier(NamedTuple):
 
     def run_multiple(self, isa: InstructionSet) -> int:
         """Each run of input is read up to a multiple of this many values. The weights past its end are zero."""
-        return max(isa.kernels[self.kernel].tile_depth, 4 // self.value_bytes)
+        return max(isa.kernels[self.kernel].tile_depth // self.fold, 4 // self.value_bytes)
+
+    def panels(self, filters: int, isa: InstructionSet) -> Panels:
+        if self.fold == 1:
+            return Panels.of(filters, isa, self.kernel)
+        columns = round_up(filters, isa.lanes // self.fold)
+        return Panels(filters, columns, columns, splits_pairs=False)
 
 
 def dot_product_of(isa: InstructionSet) -> str | None:
@@ -51,18 +61,56 @@ def uses_half_precision(work: Workload) -> bool:
     return arithmetic_of(work.node) == "float32" and largest_magnitude(weights) <= _LARGEST_HALF
 
 
+def _changes_as_half(values: Array) -> Array:
+    """Converting is slow, and most weights are ruled out by their last bits."""
+    with np.errstate(all="ignore"):
+        return np.array(
+            [(values.view(np.int32) & _BITS_BELOW_HALF).any() or (values.astype(np.float16) != values).any()]
+        )
+
+
+def _has_compact_weights(work: Workload) -> bool:
+    """Whether a kernel of gemv_compact.cc can take the weights of this product of one row."""
+    arithmetic, weights = arithmetic_of(work.node), work.node.input(1).constant
+    if f"gemv_compact_{arithmetic}" not in work.isa.kernels or not work.options.allows("compact-weights"):
+        return False
+    assert weights is not None
+    if arithmetic == "int8":
+        return largest_magnitude(weights) < 128
+    return not largest_magnitude(weights.derive("changes as half", _changes_as_half))
+
+
 def choose_multiplier(work: Workload, rows: int) -> Multiplier:
     arithmetic, weights = arithmetic_of(work.node), work.node.input(1)
     is_one_row = rows == 1 and weights.constant is not None
     if arithmetic == "float32":
         if uses_half_precision(work):
             return Multiplier("gemm_float16", 2, "float16")
+        if is_one_row and _has_compact_weights(work):
+            return Multiplier("gemv_compact_float32", 4, "float16")
         return Multiplier("gemv_float32" if is_one_row else "gemm_float32", 4, "float32")
     if weights.constant is not None and (dot := dot_product_of(work.isa)):
         return Multiplier(f"{dot}_{arithmetic}", 1, "int8", _DOT_OFFSETS[dot])
     if is_one_row and weights.affine.zero_point == 0:  # else the weights need 9 bits
+        if _has_compact_weights(work):
+            return Multiplier("gemv_compact_int8", 1, "int8")
         return Multiplier(f"gemv_{arithmetic}", 2, "int8")
     return Multiplier(f"gemm_{arithmetic}", 2, "int16")
+
+
+def folded(work: Workload, plain: Multiplier, filters: int, runs: int, run: int) -> Multiplier:
+    """The kernel of gemm_folded.cc, if that takes fewer instructions for these runs of `run` values."""
+    kernel, half = plain.kernel.replace("gemm_", "gemm_folded_"), work.isa.lanes // 2
+    if kernel == plain.kernel or kernel not in work.isa.kernels or not work.options.allows("folded-depth"):
+        return plain
+    halves, items = divide_up(filters, half), divide_up(run * plain.value_bytes, 4)
+    if halves % 2 == 0 or filters > work.isa.kernels[kernel].tile_columns or runs * items > _DEEPEST_FOLD:
+        return plain
+    # Vector operations for each pixel. An integer product takes two.
+    saved = runs * (items * (halves + 1) // 2 - divide_up(items, 2) * halves) * 4 // plain.value_bytes
+    folding = 3 * (halves // 2) + 2
+    fold = work.choose("fold", 2 if saved > folding else 1, lambda: (1, 2), changes_bits=True)
+    return plain._replace(kernel=kernel, fold=2) if fold == 2 else plain
 
 
 def filter_sums(filters: Constant) -> Constant:
@@ -75,7 +123,8 @@ def pack_weights(
 ) -> dict[str, Word]:
     """The members of GemmArgs for [filter sets, filters, depth] weights, less their zero point."""
     isa, plan = work.isa, work.plan
-    layout = multiplier.weight_dtype, run, multiplier.run_multiple(isa), isa.kernels[multiplier.kernel].tile_depth
+    multiple = multiplier.run_multiple(isa) * multiplier.fold
+    layout = multiplier.weight_dtype, run, multiple, isa.kernels[multiplier.kernel].tile_depth
     zero_point = work.node.input(1).affine.zero_point if multiplier.takes_bytes else 0
     if not zero_point:
         return {"weights": plan.weights(panels.pack_values(filters, *layout))}
