@@ -1,18 +1,34 @@
-"""`dataclass` for the modules that the delegate loads.
+"""`dataclass` and `NamedTuple` for the modules that the delegate loads.
 
-The standard decorator compiles up to six methods for each class, which made up a third of the time to load. This one
-compiles only `__init__`. The type checker alone enforces `frozen`.
+The standard ones compile up to six methods for each class, or each annotation, which made up a third of the time to
+load. These compile only the constructor. The type checker alone enforces `frozen`.
 """
 
+import collections
 import dataclasses
 import operator
 from typing import TYPE_CHECKING
 
-__all__ = ["dataclass"]
+__all__ = ["NamedTuple", "dataclass"]
 
 if TYPE_CHECKING:
     from dataclasses import dataclass
+    from typing import NamedTuple
 else:
+
+    class _TupleMaker(type):
+        def __new__(cls, name, bases, namespace):
+            draft = super().__new__(cls, name, (), namespace)
+            if not bases:
+                return draft
+            names = draft.__annotations__
+            made = collections.namedtuple(name, names, defaults=[namespace[key] for key in names if key in namespace])
+            for key in namespace.keys() - names.keys() - {"__classdictcell__"}:
+                setattr(made, key, namespace[key])
+            return made
+
+    class NamedTuple(metaclass=_TupleMaker):
+        pass
 
     def _show(self):
         members = (f"{each.name}={getattr(self, each.name)!r}" for each in dataclasses.fields(self) if each.repr)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 from collections import Counter
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from tercel.errors import TercelError
 from tercel.graph.constant import digest
@@ -13,6 +12,7 @@ from tercel.host.claim import Claim
 from tercel.host.model import gather
 from tercel.host.report import NodeReport, TensorReport
 from tercel.options import SEVERITIES, Options
+from tercel.records import NamedTuple
 from tercel.text import printable
 
 # The logging module's numbers. It is slow to import, and most models give nothing to say.

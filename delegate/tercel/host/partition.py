@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import dataclasses
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from tercel.host.claim import Claim
 from tercel.host.log import WARNING, explain, log
 from tercel.host.report import PartitionReport
 from tercel.plan.plan import Plan
+from tercel.records import NamedTuple
 
 # Shapes differ in the packings that they use, such as Winograd's and the direct one, but there are only a few.
 _PACKINGS_KEPT = 4

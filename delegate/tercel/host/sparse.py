@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from tercel.graph.constant import Array, Constant
 from tercel.graph.ir import Shape
-from tercel.records import dataclass
+from tercel.records import NamedTuple, dataclass
 
 
 class Level(NamedTuple):

@@ -5,9 +5,8 @@ from __future__ import annotations
 import bisect
 import heapq
 from collections.abc import Iterable
-from typing import NamedTuple
 
-from tercel.records import dataclass
+from tercel.records import NamedTuple, dataclass
 
 NULL_SLOT, ARENA_SLOT, TABLE_SLOT, FIRST_BAND_SLOT = range(4)
 BAND_SLOTS = 16

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
 
 from tercel.backends.cpu_acc.arithmetic import arithmetic_of, quantize_rows
@@ -24,7 +22,7 @@ from tercel.graph.constant import Constant
 from tercel.graph.cost import multiply_adds_of
 from tercel.plan.builder import Word
 from tercel.plan.memory import ALIGNMENT, Ref, round_up
-from tercel.records import dataclass
+from tercel.records import NamedTuple, dataclass
 
 _BLOCK_KIB = 128  # of a panel, multiplied by all the rows of a band before the next is touched
 _SMALL_BAND_PIXELS = 96

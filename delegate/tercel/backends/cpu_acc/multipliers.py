@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
 
 from tercel.backends.cpu_acc.arithmetic import arithmetic_of, bias_values, largest_magnitude
@@ -14,6 +12,7 @@ from tercel.graph.constant import Array, Constant
 from tercel.graph.ir import Node
 from tercel.plan.builder import Word
 from tercel.plan.memory import round_up
+from tercel.records import NamedTuple
 
 _LARGEST_HALF = 65504
 _BITS_BELOW_HALF = 0x1FFF  # of a float32

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from tercel.backends.cpu_acc.workload import Workload, divide_up, even_size
 from tercel.graph.ir import Node
 from tercel.graph.ops.windows import window_of
 from tercel.plan.builder import Word
+from tercel.records import NamedTuple
 
 _OUTPUT_CYCLES = 6  # to begin and to store a vector
 

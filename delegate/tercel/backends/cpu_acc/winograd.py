@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
@@ -28,6 +27,7 @@ from tercel.graph.cost import multiply_adds_of
 from tercel.graph.ir import Tensor
 from tercel.plan.builder import Word
 from tercel.plan.memory import ALIGNMENT, round_up
+from tercel.records import NamedTuple
 
 # For the outputs, taps and stride along an axis: the filter transform in integers, and what to divide it by.
 _FILTER_TRANSFORMS = {
