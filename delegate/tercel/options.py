@@ -32,6 +32,7 @@ OPTIMIZATIONS = (
     "late-resize",
     "layer-norm",
     "shared-channels",
+    "sparse-weights",
     "shared-rounding",
     "winograd",
 )

@@ -1,4 +1,4 @@
-"""The products for few filters and for one row."""
+"""The products for few filters, for one row and for sparse weights."""
 
 import numpy as np
 import pytest
@@ -80,3 +80,28 @@ def test_one_row_of_extreme_bytes_does_not_saturate(cpu_acc, weight):
         assert_same_bits(run_claimed(built.model(), cpu_acc, [stored(x, "int8")]), [built.check_exact(REF, x)])
     is_compact = weight != -128 and has(cpu_acc, "gemv_compact_int8") and not has(cpu_acc, "unsigned_dot_int8")
     assert runs_on("gemv_compact", built.model(), cpu_acc) == is_compact
+
+
+def pruned(shape):
+    """The first filter has no weights left, and the second has them all."""
+    weights = noise(shape, seed=1)
+    weights[2:] *= noise(shape, seed=2)[2:] > 1.7
+    weights[0] = 0
+    return weights
+
+
+@pytest.mark.parametrize(("image", "stride"), [((1, 9, 15), 1), ((2, 13, 21), 2), ((1, 1, 47), 1)])
+def test_sparse_weights(cpu_acc, image, stride):
+    attrs = window_attributes((stride, stride), activation="RELU6")
+    model = single_operator("CONV_2D", (*image, 68), pruned((75, 1, 1, 68)), noise((75,)), **attrs)
+    check_thread_counts(model, cpu_acc)
+    assert runs_on("gemm_sparse", model, cpu_acc) == has(cpu_acc, "gemm_sparse_float32")
+    assert not runs_on("gemm_sparse", model, cpu_acc | {"disabled-optimizations": "sparse-weights"})
+
+
+def test_a_skipped_zero_times_infinity_is_nan(cpu_acc):
+    x = noise((70, 68))
+    x[3, 5], x[20, 67], x[69, :2] = np.inf, np.nan, -np.inf
+    model = single_operator("FULLY_CONNECTED", x.shape, pruned((75, 68)), noise((75,)))
+    check(model, cpu_acc, [x])
+    assert runs_on("gemm_sparse", model, cpu_acc) == has(cpu_acc, "gemm_sparse_float32")

@@ -120,6 +120,8 @@ def with_weights(width, only_winograd=False):
         few.add_to(network, network.input(x.shape, "int8", quantization=few.input)),
         network.op("CONV_2D", x, noise((3, 1, 1, width)), noise((3,)), **few.attrs),
     )
+    pruned = np.eye(48 + width, 48, dtype=np.float32)
+    network.output(network.op("FULLY_CONNECTED", network.input((31 + width, 48)), pruned, None))
     for rows in (1, 7):
         integer = layer("FULLY_CONNECTED", "int8", (rows, width), width)
         matrix, stored = network.input(integer.shape), network.input(integer.shape, "int8", quantization=integer.input)

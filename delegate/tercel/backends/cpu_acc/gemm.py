@@ -16,6 +16,7 @@ from tercel.backends.cpu_acc.multipliers import (
     starting_sums,
 )
 from tercel.backends.cpu_acc.panels import Panels
+from tercel.backends.cpu_acc.sparse import SPARSE_KERNEL, skips_zeros, tile_bytes
 from tercel.backends.cpu_acc.sweep import Sweep
 from tercel.backends.cpu_acc.workload import Workload, divide_up, even_size, is_shared_by_rows, sizes_near
 from tercel.graph.constant import Constant
@@ -105,8 +106,10 @@ def _band_rows(product: Product, panels: Panels, depth: int, value_bytes: int) -
     return max(pixels // x.output, 2 * (y.span - y.stride) // y.stride if y.is_padded else 0, 1)
 
 
-def _split(work: Workload, product: Product, panels: Panels, depth: int, value_bytes: int) -> tuple[int, int]:
-    """The rows and the panels of a task."""
+def _split(
+    work: Workload, product: Product, panels: Panels, depth: int, value_bytes: int, tile: int
+) -> tuple[int, int]:
+    """The rows of a task, a multiple of `tile` if it can be, and its panels."""
     y, x = product.sweep.y, product.sweep.x
     band_rows = even_size(y.output, _band_rows(product, panels, depth, value_bytes))
     pixels, matrices = y.output * x.output, len(product.matrices)
@@ -116,6 +119,7 @@ def _split(work: Workload, product: Product, panels: Panels, depth: int, value_b
     wanted = divide_up(tasks, matrices)
     if panels.count == 1 or is_shared_by_rows(work.node, matrices * depth * 4 * panels.padded_filters):
         band_rows = min(band_rows, divide_up(y.output, wanted))
+    band_rows = min(round_up(band_rows, tile), y.output)
     band_rows = work.choose("band-rows", band_rows, lambda: sizes_near(band_rows, y.output))
     return band_rows, divide_up(panels.count, divide_up(wanted, divide_up(y.output, band_rows)))
 
@@ -142,6 +146,18 @@ def _needs_staging(work: Workload, product: Product, multiplier: Multiplier) -> 
     return multiplier.value_bytes != source.item_bytes or multiplier.input_offset != 0 or reads_past
 
 
+def _specialized(work: Workload, product: Product, multiplier: Multiplier, runs: _Runs) -> Multiplier:
+    """A kernel for sparse weights or for few filters, where one is faster."""
+    weights, sweep = product.weights, product.sweep
+    if not isinstance(weights, Constant):
+        return multiplier
+    is_plain = multiplier.kernel == "gemm_float32" and runs.offsets == [0] and sweep.taps == 1
+    is_plain = is_plain and not any(matrix.filter_set for matrix in product.matrices)
+    if is_plain and skips_zeros(work, weights, sweep.pixels, runs.length, product.filters):
+        return multiplier._replace(kernel=SPARSE_KERNEL)
+    return folded(work, multiplier, product.filters, len(runs.offsets), runs.length)
+
+
 def add_product(work: Workload, product: Product, remark: str) -> None:
     node, sweep = work.node, product.sweep
     y, x = sweep.y, sweep.x
@@ -152,11 +168,11 @@ def add_product(work: Workload, product: Product, remark: str) -> None:
     pixel_items = product.channels if staged_width else product.in_stride
     runs = _runs(product, (staged_width or x.length) * pixel_items, pixel_items)
     run_items = round_up(runs.length, multiplier.run_multiple(work.isa)) * value_bytes // 4
-    if isinstance(product.weights, Constant):
-        multiplier = folded(work, multiplier, product.filters, len(runs.offsets), runs.length)
+    multiplier = _specialized(work, product, multiplier, runs)
+    is_sparse = multiplier.kernel == SPARSE_KERNEL
     panels = multiplier.panels(product.filters, work.isa)
     depth = len(runs.offsets) * round_up(run_items, multiplier.fold)
-    if multiplier.fold > 1:
+    if multiplier.is_one_block:
         block_depth = len(runs.offsets) * round_up(run_items, 4)
     else:
         block_depth = depth if y.output * x.output == 1 else _block_depth(work, panels, depth)
@@ -178,11 +194,13 @@ def add_product(work: Workload, product: Product, remark: str) -> None:
         for matrix in product.matrices
     ]
 
-    band_rows, task_panels = _split(work, product, panels, depth, value_bytes)
+    tile = work.isa.kernels[SPARSE_KERNEL].tile_rows if is_sparse and x.output == 1 else 1
+    band_rows, task_panels = _split(work, product, panels, depth, value_bytes, tile)
     column_tasks = divide_up(panels.count, task_panels)
     sums_offset = round_up((band_rows * x.output + _SPARE_POINTERS) * 8, ALIGNMENT)
     terms_offset = sums_offset + band_rows * x.output * panels.columns * 4
     staged_offset = terms_offset + (band_rows * x.output * work.isa.lanes * 4 if "zero_point_weights" in weights else 0)
+    staged_offset += tile_bytes(work.isa, depth) if is_sparse else 0
     staged_bytes = ((band_rows - 1) * y.stride + y.span) * staged_width * product.channels * value_bytes + ALIGNMENT
     args: dict[str, Word] = sweep.band_args(band_rows) | {
         "in": source,

@@ -7,6 +7,7 @@ import numpy as np
 from tercel.backends.cpu_acc.arithmetic import arithmetic_of, bias_values, largest_magnitude
 from tercel.backends.cpu_acc.kernels import InstructionSet
 from tercel.backends.cpu_acc.panels import Panels
+from tercel.backends.cpu_acc.sparse import SPARSE_KERNEL, pack_terms
 from tercel.backends.cpu_acc.workload import Workload, divide_up
 from tercel.graph.constant import Array, Constant
 from tercel.graph.ir import Node
@@ -41,8 +42,13 @@ class Multiplier(NamedTuple):
         """Each run of input is read up to a multiple of this many values. The weights past its end are zero."""
         return max(isa.kernels[self.kernel].tile_depth // self.fold, 4 // self.value_bytes)
 
+    @property
+    def is_one_block(self) -> bool:
+        """Whether it takes all the filters and the whole depth at once."""
+        return self.fold > 1 or self.kernel == SPARSE_KERNEL
+
     def panels(self, filters: int, isa: InstructionSet) -> Panels:
-        if self.fold == 1:
+        if not self.is_one_block:
             return Panels.of(filters, isa, self.kernel)
         columns = round_up(filters, isa.lanes // self.fold)
         return Panels(filters, columns, columns, splits_pairs=False)
@@ -122,6 +128,8 @@ def pack_weights(
 ) -> dict[str, Word]:
     """The members of GemmArgs for [filter sets, filters, depth] weights, less their zero point."""
     isa, plan = work.isa, work.plan
+    if multiplier.kernel == SPARSE_KERNEL:
+        return {"weights": plan.weights(pack_terms(isa, filters))}
     multiple = multiplier.run_multiple(isa) * multiplier.fold
     layout = multiplier.weight_dtype, run, multiple, isa.kernels[multiplier.kernel].tile_depth
     zero_point = work.node.input(1).affine.zero_point if multiplier.takes_bytes else 0
