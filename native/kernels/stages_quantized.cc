@@ -39,9 +39,10 @@ struct Requantizer {
         low(numbers[2] - numbers[1]),
         high(numbers[3] - numbers[1]) {}
   // NaN becomes the lowest value.
-  TERCEL_INLINE I32 operator()(F32 value) const {
-    return RoundToInt(Min(Max(Splat(low), value * factor), Splat(high))) + zero_point;
+  TERCEL_INLINE I32 Steps(F32 value) const {
+    return RoundToInt(Min(Max(Splat(low), value * factor), Splat(high)));
   }
+  TERCEL_INLINE I32 operator()(F32 value) const { return Steps(value) + zero_point; }
   float factor;
   int32_t zero_point;
   float low, high;
@@ -107,6 +108,30 @@ void ThroughFloat(const void* block, const Task& task) {
   });
 }
 
+// ThroughFloat for MUL, whose two scales are 1. It narrows four vectors at once.
+template <bool kReversed>
+void Multiply(const void* raw, const Task& task) {
+  const Block& block = BlockOf(raw);
+  if (block.stage->operand_column_stride == 0) return ThroughFloat<Mul, kReversed>(raw, task);
+  const Real* numbers = NumbersOf(raw, task);
+  const int32_t own_zero = numbers[kReversed ? 3 : 1], other_zero = numbers[kReversed ? 1 : 3];
+  const Requantizer requantize(numbers + 4);
+  const I16 zero_point = I16{} + int16_t(requantize.zero_point);
+  const auto product = [=](I32 a, I32 b) { return ToFloat(a - own_zero) * ToFloat(b - other_zero); };
+  ForEachRowWithOperand<int8_t, int8_t>(
+      block, task, [=](const int8_t* in, const int8_t* other, int8_t* out, Int n) {
+        Int c = 0;
+        const auto steps = [&](int v) {
+          return requantize.Steps(product(Load(in + c + v * kLanes), Load(other + c + v * kLanes)));
+        };
+        for (; c + 4 * kLanes <= n; c += 4 * kLanes)
+          StoreAs(out + c, Narrow(steps(0), steps(1), steps(2), steps(3), zero_point));
+        for (; c < n; c += kLanes) {
+          StoreUpTo(out + c, requantize(product(LoadUpTo(in + c, n - c), LoadUpTo(other + c, n - c))), n - c);
+        }
+      });
+}
+
 // Numbers, as int32: what each byte of the first argument and then of the second is compared by, and the
 // results for less, equal and greater.
 template <bool kReversed>
@@ -142,8 +167,8 @@ constexpr Kernel kKernels[] = {
     {"fixed_point_add_reversed_int8", FixedPointAdd<true>, kStageLayout},
     {"scaled_add_int8", ThroughFloat<Add, false>, kStageLayout},
     {"scaled_add_reversed_int8", ThroughFloat<Add, true>, kStageLayout},
-    {"scaled_mul_int8", ThroughFloat<Mul, false>, kStageLayout},
-    {"scaled_mul_reversed_int8", ThroughFloat<Mul, true>, kStageLayout},
+    {"scaled_mul_int8", Multiply<false>, kStageLayout},
+    {"scaled_mul_reversed_int8", Multiply<true>, kStageLayout},
     {"scaled_div_int8", ThroughFloat<Div, false>, kStageLayout},
     {"scaled_div_reversed_int8", ThroughFloat<Div, true>, kStageLayout},
     {"scaled_squared_difference_int8", ThroughFloat<SquaredDifference, false>, kStageLayout},
