@@ -88,6 +88,7 @@ def test_capped_scores_and_a_negative_scale():
 
 
 @pytest.mark.parametrize(("adj_x", "adj_y"), list(itertools.product((False, True), repeat=2)))
+@pytest.mark.runtime("ai-edge-litert", "tensorflow")  # 2.14's reference is wrong with adj_x and this broadcast
 def test_heads_that_share_keys_and_values(adj_x, adj_y):
     net = Net()
     q, k, v = net.input((2, 3, 9, 9)), net.input((2, 1, 9, 9)), net.input((9, 9))

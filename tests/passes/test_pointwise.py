@@ -60,6 +60,24 @@ def test_a_resize_has_an_epilogue(cpu_acc, dtype):
     )
 
 
+@pytest.mark.parametrize(
+    ("dtype", "target"), [("uint8", "uint8"), ("uint8", "int8"), ("int8", "uint8"), ("float32", "int32")]
+)
+def test_an_epilogue_may_change_the_type_of_a_resize(dtype, target):
+    shape = (1, 5, 7, 19)
+    net, operand = Net(), Operand(shape, (0.05, -3))
+    y = net.op("RESIZE_BILINEAR", net.input(shape) if dtype == "float32" else operand.add_to(net, dtype), [13, 11])
+    if target != dtype:
+        y = (
+            net.op("CAST", y, dtype=target)
+            if dtype == "float32"
+            else net.op("QUANTIZE", y, dtype=target, quantization=(0.05, 9))
+        )
+    compiled = Compiled(net, y, steps=1)
+    assert {step.backend for step in compiled.steps} == {"CpuAcc"}
+    assert_same_bits(compiled.outputs, run_claimed(net, {"disabled-optimizations": "epilogues"}))
+
+
 def squeeze_and_excite(net, x, **attrs):
     gate = net.op("LOGISTIC", net.conv(net.conv(net.op("MEAN", x, [1, 2], keep_dims=True), 5), x.channels))
     return net.op("MUL", gate, x, **attrs)

@@ -35,7 +35,7 @@ def _lower_nearest(work: Workload) -> None:
 
 def _taps(work: Workload, axis: int) -> Ref:
     node = work.node
-    dtype = "uint8" if node.attrs.get("was_uint8") else node.output.dtype
+    dtype = "uint8" if node.attrs.get("was_uint8") else node.input().dtype
     lower, upper, weights = bilinear_taps(*_convention(node, axis), dtype)
     words = weights.view(np.int32) if dtype == "float32" else np.rint(weights * _INT8_WEIGHT_ONE).astype(np.int32)
     return work.plan.array(np.stack([lower, upper, words], 1))
@@ -64,7 +64,7 @@ def _lower_bilinear(work: Workload) -> None:
         "out_stride": output.pixel_stride,
         **stage_args(work, work.node.epilogue),
     }
-    work.step(f"bilinear_{output.dtype}", batch * bands, args, describe(work.node), 2 * row_bytes)
+    work.step(f"bilinear_{source.dtype}", batch * bands, args, describe(work.node), 2 * row_bytes)
 
 
 LOWERINGS = {"RESIZE_BILINEAR": _lower_bilinear, "RESIZE_NEAREST_NEIGHBOR": _lower_nearest}
