@@ -4,7 +4,7 @@
 
 With no model, it builds graphs of several shapes with N and with 10 N layers. With models, it resizes their inputs.
 A time runs from load_delegate to the first result, in a process that has loaded the delegate before. It is the CPU time
-of the one thread, and the least of the repeats. The exit code is 1 if a ratio is over the bound.
+of the one thread, and the mean of the repeats. The exit code is 1 if a ratio is over the bound.
 """
 
 from __future__ import annotations
@@ -28,6 +28,7 @@ CHANNELS = 16
 SHAPE = 1, 4, 4, CHANNELS
 QUANTIZATION = 0.05, 0
 Resize = Callable[[list[int]], list[int]]
+Run = Callable[[], tuple[float, float]]
 
 
 def weights(number: int, *shape: int) -> np.ndarray:
@@ -130,6 +131,12 @@ def first_result(model: bytes, resize: Resize = list) -> tuple[float, float]:
     return time.thread_time() - begin, time.thread_time() - ready
 
 
+def compare(small: Run, large: Run) -> list[np.ndarray]:
+    """The small case runs on both sides of the large one and for about as long, so both meet the same noise."""
+    before, middle, after = [small() for _ in range(5)], large(), [small() for _ in range(5)]
+    return [np.mean(before + after, axis=0), np.array(middle)]
+
+
 def larger_batch(shape: list[int]) -> list[int]:
     return [10 * shape[0], *shape[1:]]
 
@@ -138,7 +145,7 @@ def taller(shape: list[int]) -> list[int]:
     return [shape[0], 10 * shape[1], *shape[2:]]
 
 
-def cases(arguments: argparse.Namespace) -> Iterator[tuple[str, list[Callable[[], tuple[float, float]]]]]:
+def cases(arguments: argparse.Namespace) -> Iterator[tuple[str, list[Run]]]:
     for graph in () if arguments.models else GRAPHS:
         yield graph, [partial(first_result, build(graph, factor * arguments.layers)) for factor in (1, 10)]
     for path in arguments.models:
@@ -161,7 +168,7 @@ def main() -> int:
     misses = 0
     for name, runs in cases(arguments):
         try:
-            small, large = np.min([[run() for run in runs] for _ in range(arguments.repeats)], axis=0)
+            small, large = np.mean([compare(*runs) for _ in range(arguments.repeats)], axis=0)
         except (RuntimeError, ValueError):
             print(f"{name:32}  does not take that shape")
             continue
