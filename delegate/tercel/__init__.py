@@ -11,6 +11,7 @@ _HOMES = {
     "Network": "formats.network",
     "compare": "tools.compare",
     "compare_threads": "tools.compare",
+    "compile": "tools.compile",
     "draw": "tools.draw",
     "explain": "tools.explain",
     "precision": "tools.precision",
@@ -22,6 +23,7 @@ _HOMES = {
 if TYPE_CHECKING:
     from tercel.formats.network import Network
     from tercel.tools.compare import compare, compare_threads
+    from tercel.tools.compile import compile
     from tercel.tools.draw import draw
     from tercel.tools.explain import explain
     from tercel.tools.precision import precision
@@ -43,6 +45,7 @@ __all__ = [
     "__version__",
     "compare",
     "compare_threads",
+    "compile",
     "draw",
     "explain",
     "library_path",

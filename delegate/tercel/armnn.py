@@ -3,7 +3,6 @@
 BACKENDS = ("GpuAcc", "GpuFsa", "EthosNAcc", "EthosNPU", "TosaRef", "VsiNpu")
 
 _NO_GPU = "there is no GPU backend"
-_NO_CACHE = "networks are compiled at each load"
 _NO_STREAM = "there is no external profiler; `tercel profile --trace` writes a timeline"
 
 # Each option that has no effect, and why. Any value goes. docs/armnn.md has the same table.
@@ -16,8 +15,6 @@ NO_EFFECT = {
     "debug-data": "`tercel precision` shows each tensor",
     "internal-profiling-detail": "the profile has one level of detail",
     "dynamic-backends-path": "only the built-in backends are loaded",
-    "save-cached-network": _NO_CACHE,
-    "cached-network-filepath": _NO_CACHE,
     "gpu-tuning-level": _NO_GPU,
     "gpu-tuning-file": _NO_GPU,
     "gpu-mlgo-tuning-file": _NO_GPU,
@@ -31,3 +28,7 @@ NO_EFFECT = {
     "counter-capture-period": _NO_STREAM,
     "profiling-file-format": _NO_STREAM,
 }
+
+
+def note(name: str) -> str:
+    return f"Arm NN's option {name} has no effect: {NO_EFFECT[name]}"

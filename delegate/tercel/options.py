@@ -52,6 +52,8 @@ class Options:
     keep_tensors: tuple[str, ...] = ()  # names and indices
     claim_all: bool = False
     affinity: str | tuple[int, ...] = "auto"  # or "off", or the numbers of some cores
+    save_cached_network: bool = False
+    cached_network_filepath: str = ""
     enable_internal_profiling: bool = False
     serialize_to_dot: str = ""  # a path
     disabled_optimizations: tuple[str, ...] = ()  # some of OPTIMIZATIONS
@@ -163,11 +165,21 @@ def _readers(backends: Iterable[str], isas: Iterable[str]) -> dict[str, Reader]:
         "keep-tensors": _tensors,
         "claim-all": _boolean,
         "affinity": _affinity,
+        "save-cached-network": lambda text: _boolean(text or "false"),
+        "cached-network-filepath": str,
         "enable-internal-profiling": _boolean,
         "serialize-to-dot": _dot_file,
         "tuning-file": str,
         "disabled-optimizations": lambda text: _list_of(_one_of(OPTIMIZATIONS))(text) if text else (),
     }
+
+
+def option_names() -> list[str]:
+    return list(_readers((), ()))
+
+
+def name_of_option(key: str) -> str:
+    return key.strip().lower().replace("_", "-")
 
 
 def variable_of(option: str) -> str:
@@ -190,7 +202,7 @@ def parse_options(
         if environment.get(variable, "").strip():
             settings[name] = (f"the environment variable {variable}", environment[variable])
     for key, value in given.items():
-        name = key.strip().lower().replace("_", "-")
+        name = name_of_option(key)
         if name not in readers and name not in armnn.NO_EFFECT:
             raise TercelError(f"unknown option {key!r}: expected one of {', '.join(readers)}, or one of Arm NN's")
         settings[name] = (f"the option {name}", str(value))
@@ -199,12 +211,14 @@ def parse_options(
     notes = []
     for name, (origin, text) in settings.items():
         if name not in readers:
-            notes.append(f"Arm NN's option {name} has no effect: {armnn.NO_EFFECT[name]}")
+            notes.append(armnn.note(name))
             continue
         try:
             values[name.replace("-", "_")] = readers[name](text.strip())
         except ValueError as expected:
             raise TercelError(f"bad value {text!r} for {origin}: expected {expected}") from None
+    if values.get("save_cached_network") and not values.get("cached_network_filepath"):
+        notes.append("the option save-cached-network has no effect without cached-network-filepath")
     may_fall_back = not values.get("disable_tflite_runtime_fallback")
     values["backends"], skipped = _without_missing(values["backends"], backends, may_fall_back)
     values["chooser"] = imposed_chooser.get()

@@ -3,7 +3,6 @@
 #include <mutex>
 #include <tuple>
 
-#include "plugin/describe.h"
 #include "plugin/digest.h"
 #include "plugin/int_array.h"
 
@@ -13,7 +12,7 @@ namespace {
 // Keeps claims for as long as their interpreters live. TFLite does not say when that ends, but Python does.
 class ClaimCache {
  public:
-  using Key = std::tuple<const tflite::Context*, int64_t, uint64_t>;  // with the options and the structure
+  using Key = std::tuple<const tflite::Context*, const Options*, uint64_t>;  // the last is of the structure
 
   static ClaimCache& Shared() {
     static auto* cache = new ClaimCache;  // never destroyed: interpreters may be alive at exit
@@ -53,32 +52,148 @@ class ClaimCache {
   std::map<Key, Entry> entries_;
 };
 
+// Adds what Python needs to find the interpreter, and to say when that is gone.
+Json& Locate(Json& request, const tflite::Context* context) {
+  return request.Key("context").Address(context).Key("forget").Address(
+      reinterpret_cast<void*>(&ClaimCache::Forget));
+}
+
+// The reply to the request "inspect", which does not load the compiler.
+struct Inspection {
+  explicit Inspection(python::Reply reply)
+      : handle(reply.Number()),
+        owner(reply.Number()),
+        position(reply.Int()),
+        is_observed(reply.Number()),
+        splits_nodes(reply.Number()),
+        release(reply.List()) {}
+
+  int64_t handle, owner;
+  int position;
+  bool is_observed;   // a tool wants to see what the compiler does
+  bool splits_nodes;  // the interpreter keeps all tensors, or has a partition for each node
+  std::vector<int> release;
+};
+
 }  // namespace
 
-std::shared_ptr<Claim> Claim::Of(tflite::Context* context, int64_t options) {
+std::shared_ptr<Claim> Claim::Of(tflite::Context* context, const Options& options) {
   const Description description(context);
   Json request = python::Request("claim");
   description.WriteStructure(request);
-  const ClaimCache::Key key{context, options, Digest(request.text().data(), request.text().size())};
+  const ClaimCache::Key key{context, &options, Digest(request.text().data(), request.text().size())};
   if (auto known = ClaimCache::Shared().Find(key)) return known;
 
-  description.WriteContents(request);
-  request.Key("context").Address(context);
-  request.Key("options").Number(options).Key("forget").Address(reinterpret_cast<void*>(&ClaimCache::Forget));
-  python::Reply reply = python::Call(request);
-  auto claim = std::make_shared<Claim>(reply, *context);
-  if (const int64_t owner = reply.Number())
+  auto claim = std::make_shared<Claim>(options, std::move(request));
+  if (!options.has_python()) {
+    claim->MakeWithoutPython(context, description);
+  } else if (const int64_t owner = claim->Make(context, description)) {
     ClaimCache::Shared().Keep(key, reinterpret_cast<void*>(owner), claim);
+  }
   return claim;
+}
+
+std::shared_ptr<const SavedFile> Claim::OpenSaved() const {
+  auto file = SavedFile::Open(options_.settings().path());
+  options_.settings().Compare(file->index());
+  return file;
+}
+
+// The delegate's flags are 0 here, so TFLite has given every tensor its real shape, and comes again on a
+// resize.
+void Claim::MakeWithoutPython(tflite::Context* context, const Description& description) {
+  try {
+    Reused reused = Reuse(OpenSaved(), description, kAnyPosition, false);
+    RequirePlans(reused.subgraph, context, options_.ThreadsFor(*context));
+    Adopt(std::move(reused));
+  } catch (const Unusable& why) {
+    options_.SayUnused(why);
+  }
+}
+
+int64_t Claim::Make(tflite::Context* context, const Description& description) {
+  description.WriteContents(request_);
+  Locate(request_, context);
+  if (options_.settings().path().empty()) return AskCompiler(*context);
+
+  Json inspect = python::Request("inspect");
+  const Inspection seen(python::Call(Locate(inspect, context)));
+  inspection_.emplace(seen.handle);
+  const Fingerprint fingerprint = description.Identify();
+  options_.settings().Write(request_);
+  request_.Key("inspection").Number(seen.handle).Key("fingerprint").Open('[');
+  request_.Number(fingerprint.graph).Number(fingerprint.weights).Number(fingerprint.stored).Close(']');
+  if (seen.is_observed) return AskCompiler(*context);
+  try {
+    auto file = OpenSaved();
+    if (file->index().release != std::string(seen.release.begin(), seen.release.end()))
+      throw Unusable("it was made by another release of tercel, " + file->index().release);
+    if (seen.splits_nodes) throw Unusable("the interpreter keeps its operators apart");
+    Adopt(Reuse(std::move(file), description, seen.position, true));
+  } catch (const Unusable& why) {
+    options_.SayUnused(why, seen.handle);
+    return AskCompiler(*context);
+  }
+  if (options_.settings().saves()) {
+    // If the file is saved again for some other shape, it keeps what it has for this subgraph.
+    Json reuse = python::Request("reuse");
+    reuse.Key("inspection").Number(seen.handle).Key("path").Text(options_.settings().path().c_str());
+    python::Call(reuse.Key("descriptor").Number(reused_->file->descriptor()));
+  }
+  return seen.owner;
+}
+
+void Claim::Adopt(Reused reused) {
+  const SavedSubgraph& subgraph = reused_.emplace(std::move(reused)).subgraph;
+  nodes_ = subgraph.nodes;
+  kept_nodes_ = subgraph.kept_nodes;
+  kept_tensors_ = subgraph.kept_tensors;
+  if (subgraph.position == 0) options_.Say(kInfo, "using the saved plan " + options_.settings().path());
+  for (const auto& [kind, once, text] : subgraph.messages) {
+    if (kind != SavedMessage::kSummary || options_.settings().severity() == kWarning)
+      options_.Say(kind == SavedMessage::kDetail ? kInfo : kWarning, text, once);
+  }
+}
+
+int64_t Claim::AskCompiler(const tflite::Context& context) {
+  python::Reply reply = python::Call(std::exchange(request_, {}).Key("options").Number(options_.Number()));
+  handle_.emplace(reply.Number());
+  nodes_ = reply.List();
+  kept_nodes_ = reply.List();
+  kept_tensors_ = reply.List();
+  if (reply.Number()) workspace_.node_timers.emplace(context, handle_->number());
+  return reply.Number();
+}
+
+int64_t Claim::Handle() {
+  if (handle_) return handle_->number();
+  if (!IsAvailable())
+    throw std::runtime_error("the saved plan lacks a partition, and there is no Python to compile it");
+  python::Reply reply =
+      python::Call(Json(request_).Key("options").Number(options_.Number()).Key("is_late").Number(1));
+  handle_.emplace(reply.Number());
+  if (reply.List() == nodes_) return handle_->number();
+  handle_.reset();
+  throw std::runtime_error(kDisagreement);
+}
+
+void Claim::NoteMiss(const NotSaved& why) {
+  if (!IsAvailable())
+    throw std::runtime_error(std::string("the saved plan cannot run, because ") + why.what());
+  if (!std::exchange(has_missed_, true)) options_.SayUnused(why, inspection_->number());
 }
 
 Partition& Claim::PartitionFor(const tflite::DelegateParams& params) {
   const std::vector<int> nodes = ToVector(params.nodes);
   if (const auto known = partitions_.find(nodes); known != partitions_.end()) return known->second;
-  Json request = python::Request("partition");
-  request.Key("handle").Number(handle_.number());
-  request.Key("nodes").Numbers(params.nodes).Key("outputs").Numbers(params.outputs);
-  return partitions_.try_emplace(nodes, python::Call(request), workspace_).first->second;
+  const SavedPartition* saved = nullptr;
+  for (size_t i = 0; reused_ && i < reused_->subgraph.partitions.size(); ++i) {
+    const SavedPartition& each = reused_->subgraph.partitions[i];
+    if (each.nodes == nodes && Equal(params.outputs, each.leaving)) saved = &each;
+  }
+  if (reused_ && !saved) NoteMiss(NotSaved("this interpreter cuts the model into other partitions"));
+  return partitions_.try_emplace(nodes, params, saved, static_cast<Compiler&>(*this), workspace_)
+      .first->second;
 }
 
 void Claim::KeepTensors(tflite::Context* context) const {

@@ -4,28 +4,27 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
+#include <utility>
 #include <vector>
 
+#include "plugin/describe.h"
+#include "plugin/options.h"
 #include "plugin/partition.h"
 #include "plugin/python.h"
+#include "plugin/reuse.h"
 #include "plugin/tflite_abi.h"
 
 namespace tercel {
 
-class Claim {
+class Claim final : private Compiler {
  public:
-  // Asks Python, unless this subgraph was claimed with these options before: on a resize, some versions of
-  // TFLite free all kernels and apply each delegate again. Throws std::exception.
-  static std::shared_ptr<Claim> Of(tflite::Context* context, int64_t options);
+  // Takes it from the saved plan or asks Python, unless this subgraph was claimed with these options before:
+  // on a resize, some versions of TFLite free all kernels and apply each delegate again. Throws
+  // std::exception.
+  static std::shared_ptr<Claim> Of(tflite::Context* context, const Options& options);
 
-  // `reply` answers the request "claim".
-  Claim(python::Reply& reply, const tflite::Context& context)
-      : handle_(reply.Number()),
-        nodes_(reply.List()),
-        kept_nodes_(reply.List()),
-        kept_tensors_(reply.List()) {
-    if (reply.Number()) workspace_.node_timers.emplace(context, handle_.number());
-  }
+  Claim(const Options& options, Json request) : options_(options), request_(std::move(request)) {}
 
   const std::vector<int>& nodes() const { return nodes_; }
   Partition& PartitionFor(const tflite::DelegateParams& params);
@@ -37,7 +36,24 @@ class Claim {
   }
 
  private:
-  python::Handle handle_;
+  // These return the address of a weak reference to the interpreter, or 0.
+  int64_t Make(tflite::Context* context, const Description& description);
+  int64_t AskCompiler(const tflite::Context& context);
+
+  void MakeWithoutPython(tflite::Context* context, const Description& description);
+  std::shared_ptr<const SavedFile> OpenSaved() const;
+  void Adopt(Reused reused);
+
+  int64_t Handle() override;
+  void NoteMiss(const NotSaved& why) override;
+  bool IsAvailable() const override { return options_.has_python(); }
+
+  const Options& options_;
+  Json request_;  // "claim", which for a saved one waits until the compiler is needed
+  std::optional<python::Handle> inspection_;  // of the interpreter, if there is a path for a saved plan
+  std::optional<python::Handle> handle_;
+  std::optional<Reused> reused_;
+  bool has_missed_ = false;
   std::vector<int> nodes_;
   std::vector<int> kept_nodes_;  // the declined nodes that make the kept tensors
   std::vector<int> kept_tensors_;

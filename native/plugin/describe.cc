@@ -1,6 +1,8 @@
 #include "plugin/describe.h"
 
 #include <algorithm>
+#include <cstring>
+#include <functional>
 
 #include "plugin/digest.h"
 #include "plugin/int_array.h"
@@ -72,6 +74,47 @@ void WriteTensor(Json& json, int index, const tflite::Tensor& tensor) {
   json.Close('}');
 }
 
+// Gathers contents, where the JSON has addresses.
+class Digester {
+ public:
+  Digester& Add(int64_t number) {
+    words_.push_back(number);
+    return *this;
+  }
+
+  Digester& AddBytes(const void* data, size_t size_bytes) { return Add(Digest(data, data ? size_bytes : 0)); }
+  Digester& AddText(const char* text) { return AddBytes(text, text ? std::strlen(text) : 0); }
+
+  template <class T>
+  Digester& Add(const tflite::Array<T>* array) {
+    return array ? AddBytes(array->begin(), array->size * sizeof(T)) : AddBytes(nullptr, 0);
+  }
+
+  void AddTensor(const tflite::Tensor& tensor) {
+    Add(tensor.type).Add(tensor.is_variable).Add(IsConstant(tensor)).Add(tensor.quantization.type);
+    if (tensor.quantization.type == tflite::kAffineQuantization && tensor.quantization.params) {
+      const auto& affine = *static_cast<const tflite::AffineQuantization*>(tensor.quantization.params);
+      // Newer runtimes keep a single zero point where all are the same.
+      std::vector<int> zero_points = ToVector(affine.zero_points);
+      if (std::adjacent_find(zero_points.begin(), zero_points.end(), std::not_equal_to()) ==
+          zero_points.end())
+        zero_points.resize(1);
+      Add(affine.scales).Add(MakeArray(zero_points).get()).Add(affine.axis);
+    }
+    if (!tensor.sparsity) return;
+    Add(tensor.sparsity->traversal_order).Add(tensor.sparsity->block_map);
+    for (int i = 0; i < tensor.sparsity->level_count; ++i) {
+      const tflite::SparseLevel& level = tensor.sparsity->levels[i];
+      level.is_compressed ? Add(level.segments).Add(level.indices) : Add(level.dense_size);
+    }
+  }
+
+  uint64_t Finish() const { return Digest(words_.data(), words_.size() * sizeof(int64_t)); }
+
+ private:
+  std::vector<int64_t> words_;
+};
+
 }  // namespace
 
 Description::Description(tflite::Context* context) : context_(context) {
@@ -125,13 +168,42 @@ void Description::WriteContents(Json& json) const {
   json.Key("shapes").Open('[');
   for (const int index : tensors_) json.Numbers(context_->tensors[index].dims);
   json.Close(']').Key("digests").Open('[');
-  for (const int index : tensors_) {
-    const tflite::Tensor& tensor = context_->tensors[index];
-    json.Number(IsConstant(tensor) && tensor.data ? Digest(tensor.data, tensor.size_bytes) : 0);
-  }
-  json.Close(']');
+  for (const uint64_t digest : Digests()) json.Number(digest);
+  json.Close(']').Key("outputs").Numbers(MakeArray(Outputs()).get());
+}
 
-  // The context does not list the subgraph's outputs, but they are what would leave a partition of all nodes.
+Fingerprint Description::Identify() const {
+  Digester graph, stored;
+  for (const auto& [index, node, registration] : operations_) {
+    graph.Add(index)
+        .Add(registration->builtin_code)
+        .Add(registration->version)
+        .Add(node->builtin_data != nullptr);
+    graph.Add(node->inputs).Add(node->outputs).Add(node->intermediates);
+    if (registration->builtin_code == tflite::kCustomOperator)
+      graph.AddText(registration->custom_name).AddBytes(node->custom_options, node->custom_options_size);
+  }
+  for (const int index : tensors_) {
+    graph.AddTensor(tensor(index));
+    stored.AddText(tensor(index).name);
+    (IsConstant(tensor(index)) ? graph : stored).Add(tensor(index).dims);
+  }
+  std::vector<int> outputs = Outputs();
+  std::sort(outputs.begin(), outputs.end());
+  graph.Add(MakeArray(outputs).get());
+  return {graph.Finish(), Digest(Digests().data(), Digests().size() * sizeof(uint64_t)), stored.Finish()};
+}
+
+const std::vector<uint64_t>& Description::Digests() const {
+  while (digests_.size() < tensors_.size()) {
+    const tflite::Tensor& each = tensor(tensors_[digests_.size()]);
+    digests_.push_back(IsConstant(each) && each.data ? Digest(each.data, each.size_bytes) : 0);
+  }
+  return digests_;
+}
+
+// The context does not list the subgraph's outputs, but they are what would leave a partition of all nodes.
+std::vector<int> Description::Outputs() const {
   std::vector<int> nodes;
   for (const Operation& operation : operations_) nodes.push_back(operation.index);
   tflite::DelegateParams* parts = nullptr;
@@ -139,11 +211,10 @@ void Description::WriteContents(Json& json) const {
   Require(
       context_->PreviewDelegatePartitioning(context_, MakeArray(nodes).get(), &parts, &count) == tflite::kOk,
       "the preview of partitions");
-  json.Key("outputs").Open('[');
-  for (int part = 0; part < count; ++part) {
-    for (const int index : *parts[part].outputs) json.Number(index);
-  }
-  json.Close(']');
+  std::vector<int> outputs;
+  for (int part = 0; part < count; ++part)
+    outputs.insert(outputs.end(), parts[part].outputs->begin(), parts[part].outputs->end());
+  return outputs;
 }
 
 }  // namespace tercel

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "plugin/json.h"
+#include "plugin/saved_file.h"
 #include "plugin/tflite_abi.h"
 
 namespace tercel {
@@ -16,6 +17,12 @@ struct LayoutError : std::runtime_error {
 
 class Description {
  public:
+  struct Operation {
+    int index;
+    const tflite::Node* node;
+    const tflite::Registration* registration;
+  };
+
   // Throws LayoutError. Valid only during the delegate's Prepare.
   explicit Description(tflite::Context* context);
 
@@ -23,17 +30,19 @@ class Description {
   void WriteStructure(Json& json) const;
   // The rest: the present shapes, a digest of each constant, and the subgraph's outputs.
   void WriteContents(Json& json) const;
+  Fingerprint Identify() const;
+
+  const std::vector<Operation>& operations() const { return operations_; }
+  const tflite::Tensor& tensor(int index) const { return context_->tensors[index]; }
 
  private:
-  struct Operation {
-    int index;
-    const tflite::Node* node;
-    const tflite::Registration* registration;
-  };
+  const std::vector<uint64_t>& Digests() const;
+  std::vector<int> Outputs() const;
 
   tflite::Context* context_;
   std::vector<Operation> operations_;
-  std::vector<int> tensors_;  // those that the operations use, in ascending order
+  std::vector<int> tensors_;               // those that the operations use, in ascending order
+  mutable std::vector<uint64_t> digests_;  // of those, once they are needed
 };
 
 }  // namespace tercel

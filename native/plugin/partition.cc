@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "plugin/int_array.h"
+#include "plugin/reuse.h"
 
 namespace tercel {
 namespace {
@@ -36,7 +37,7 @@ void RecordSteps(Timer* timers, const std::vector<double>& step_seconds) {
 }  // namespace
 
 Partition::Compiled::Compiled(python::Reply reply, Lists compiled_for, size_t output_count)
-    : handle(reply.Number()), key(std::move(compiled_for)) {
+    : handle(std::in_place, reply.Number()), key(std::move(compiled_for)) {
   const std::vector<int> refusal = reply.List();
   failure.assign(refusal.begin(), refusal.end());
   if (!failure.empty()) return;
@@ -50,28 +51,54 @@ Partition::Compiled::Compiled(python::Reply reply, Lists compiled_for, size_t ou
   }
 }
 
-Partition::Partition(python::Reply reply, Workspace& workspace)
-    : handle_(reply.Number()),
-      inputs_(reply.List()),
-      value_inputs_(reply.List()),
-      unread_(reply.List()),
-      outputs_(reply.List()),
-      early_outputs_(reply.List()),
-      spent_(reply.List()),
-      inner_(reply.List()),
+Partition::Compiled::Compiled(const SavedPlan& saved)
+    : key(saved.key),
+      output_shapes(saved.output_shapes),
+      output_values(saved.output_values),
+      failure(saved.refusal) {
+  if (failure.empty()) plan.emplace(saved.words.data(), saved.words.size());
+}
+
+Partition::Partition(const tflite::DelegateParams& params, const SavedPartition* saved, Compiler& compiler,
+                     Workspace& workspace)
+    : nodes_(ToVector(params.nodes)),
+      leaving_(ToVector(params.outputs)),
+      saved_(saved),
+      compiler_(compiler),
+      tensors_(saved ? saved->tensors : AskCompiler()),
+      inner_(tensors_.inner),
       workspace_(workspace),
-      buffers_(inputs_.size() + outputs_.size()) {}
+      buffers_(tensors_.inputs.size() + tensors_.outputs.size()) {}
+
+PartitionTensors Partition::AskCompiler() {
+  Json request = python::Request("partition");
+  request.Key("handle").Number(compiler_.Handle());
+  request.Key("nodes").Numbers(MakeArray(nodes_).get()).Key("outputs").Numbers(MakeArray(leaving_).get());
+  python::Reply reply = python::Call(request);
+  handle_.emplace(reply.Number());
+  return PartitionTensors::Read(reply);
+}
+
+const SavedPlan* Partition::FindSaved(const Lists& key, int threads) {
+  if (const SavedPlan* plan = FindPlan(*saved_, key, threads)) return plan;
+  // A C++ program may change the number of threads after the claim. Any plan is right for any number.
+  for (const SavedPlan& plan : saved_->plans) {
+    if (plan.key == key && !compiler_.IsAvailable()) return &plan;
+  }
+  compiler_.NoteMiss(WhyNoPlan(*saved_, key, threads));
+  return nullptr;
+}
 
 bool Partition::FitsShapes(const Compiled& compiled, const tflite::Context* context) const {
-  for (size_t i = 0; i < inputs_.size(); ++i) {
-    if (!Equal(context->tensors[inputs_[i]].dims, compiled.key[i])) return false;
+  for (size_t i = 0; i < tensors_.inputs.size(); ++i) {
+    if (!Equal(context->tensors[tensors_.inputs[i]].dims, compiled.key[i])) return false;
   }
   return true;
 }
 
 bool Partition::FitsValues(const Compiled& compiled, const tflite::Context* context) const {
-  auto next = compiled.key.begin() + inputs_.size();
-  for (const int index : value_inputs_) {
+  auto next = compiled.key.begin() + tensors_.inputs.size();
+  for (const int index : tensors_.value_inputs) {
     if (!Equal(context->tensors[index].dims, *next++) || workspace_.shape_values[index] != *next++)
       return false;
   }
@@ -80,15 +107,23 @@ bool Partition::FitsValues(const Compiled& compiled, const tflite::Context* cont
 
 void Partition::Compile(const tflite::Context* context, int threads) {
   Lists key;
-  for (const int index : inputs_) key.push_back(ToVector(context->tensors[index].dims));
-  for (const int index : value_inputs_) {
+  for (const int index : tensors_.inputs) key.push_back(ToVector(context->tensors[index].dims));
+  for (const int index : tensors_.value_inputs) {
     key.push_back(ToVector(context->tensors[index].dims));
     key.push_back(workspace_.shape_values[index]);
   }
-  Json request = python::Request("compile");
-  request.Key("handle").Number(handle_.number()).Key("threads").Number(threads).Key("key").Open('[');
-  for (const std::vector<int>& list : key) request.Numbers(MakeArray(list).get());
-  plans_.emplace_front(python::Call(request.Close(']')), std::move(key), outputs_.size());
+  if (const SavedPlan* saved = saved_ ? FindSaved(key, threads) : nullptr) {
+    plans_.emplace_front(*saved);
+  } else {
+    if (!handle_ && AskCompiler().All() != tensors_.All()) {
+      handle_.reset();
+      throw std::runtime_error(kDisagreement);
+    }
+    Json request = python::Request("compile");
+    request.Key("handle").Number(handle_->number()).Key("threads").Number(threads).Key("key").Open('[');
+    for (const std::vector<int>& list : key) request.Numbers(MakeArray(list).get());
+    plans_.emplace_front(python::Call(request.Close(']')), std::move(key), tensors_.outputs.size());
+  }
   if (plans_.size() > kMaxPlans) plans_.pop_back();
 }
 
@@ -99,7 +134,7 @@ void Partition::PrepareOutput(tflite::Context* context, int index, const std::ve
   inner_.Take(context, index);
   SetShape(context, index, shape);
   inner_.Provide(context, index);
-  if (!Contains(early_outputs_, index)) return;
+  if (!Contains(tensors_.early_outputs, index)) return;
   // As TFLite's own SHAPE does. Else the outputs of its readers would be sized only at run time.
   tflite::Tensor& tensor = context->tensors[index];
   std::copy_n(value.begin(), std::min(value.size(), tensor.size_bytes), static_cast<uint8_t*>(tensor.data));
@@ -108,7 +143,7 @@ void Partition::PrepareOutput(tflite::Context* context, int index, const std::ve
 
 // TFLite prepares nothing behind a dynamic tensor until that has been computed.
 void Partition::PostponeReaders(tflite::Context* context) {
-  for (const int index : outputs_) {
+  for (const int index : tensors_.outputs) {
     if (inner_.Has(index)) {
       inner_.Take(context, index);
       context->tensors[index].allocation_type = tflite::kDynamic;
@@ -128,12 +163,12 @@ void Partition::ResumeReaders(tflite::Context* context) {
 void Partition::Prepare(tflite::Context* context, tflite::Node* node, int threads) {
   // TFLite would not run a node with an input that has no memory.
   for (int& index : *node->inputs) {
-    if (Contains(unread_, index)) index = tflite::kNoTensor;
+    if (Contains(tensors_.unread, index)) index = tflite::kNoTensor;
   }
   workspace_.spent.Reserve(context);
   if (workspace_.node_timers) workspace_.node_timers->Attach(context);
-  if (outputs_.empty()) return;
-  for (const int index : outputs_) workspace_.spent.Restore(context, index);
+  if (tensors_.outputs.empty()) return;
+  for (const int index : tensors_.outputs) workspace_.spent.Restore(context, index);
   const auto known = std::find_if(plans_.begin(), plans_.end(), [&](const Compiled& each) {
     return FitsShapes(each, context) && FitsValues(each, context);
   });
@@ -146,15 +181,15 @@ void Partition::Prepare(tflite::Context* context, tflite::Node* node, int thread
   if (!compiled.plan) return PostponeReaders(context);
   ResumeReaders(context);
   workspace_.executor.Reserve(*compiled.plan, threads);
-  for (size_t i = 0; i < outputs_.size(); ++i)
-    PrepareOutput(context, outputs_[i], compiled.output_shapes[i], compiled.output_values[i]);
+  for (size_t i = 0; i < tensors_.outputs.size(); ++i)
+    PrepareOutput(context, tensors_.outputs[i], compiled.output_shapes[i], compiled.output_values[i]);
 }
 
 const char* Partition::RunCallback(void* user, int64_t number, char* const* slots) {
   Compiled& compiled = *static_cast<Compiled*>(user);
   try {
     Json request = python::Request("callback");
-    request.Key("handle").Number(compiled.handle.number()).Key("number").Number(number);
+    request.Key("handle").Number(compiled.handle->number()).Key("number").Number(number);
     python::Call(request.Key("slots").Address(slots));
     return nullptr;
   } catch (const std::exception& error) {
@@ -163,8 +198,8 @@ const char* Partition::RunCallback(void* user, int64_t number, char* const* slot
 }
 
 void Partition::Invoke(tflite::Context* context, tflite::Node*, int threads) {
-  if (!outputs_.empty()) RunPlan(context, threads);
-  for (const int index : spent_) workspace_.spent.Hide(context, index);
+  if (!tensors_.outputs.empty()) RunPlan(context, threads);
+  for (const int index : tensors_.spent) workspace_.spent.Hide(context, index);
 }
 
 void Partition::RunPlan(tflite::Context* context, int threads) {
@@ -178,12 +213,13 @@ void Partition::RunPlan(tflite::Context* context, int threads) {
   executor.Reserve(*compiled.plan, threads);
 
   void** buffer = buffers_.data();
-  for (const int index : inputs_) *buffer++ = context->tensors[index].data;
-  for (size_t i = 0; i < outputs_.size(); ++i) {
-    workspace_.spent.Restore(context, outputs_[i]);
+  for (const int index : tensors_.inputs) *buffer++ = context->tensors[index].data;
+  for (size_t i = 0; i < tensors_.outputs.size(); ++i) {
+    workspace_.spent.Restore(context, tensors_.outputs[i]);
     // TFLite may free a dynamic tensor between one invoke and the next.
-    if (!context->tensors[outputs_[i]].data) SetShape(context, outputs_[i], compiled.output_shapes[i]);
-    *buffer++ = context->tensors[outputs_[i]].data;
+    if (!context->tensors[tensors_.outputs[i]].data)
+      SetShape(context, tensors_.outputs[i], compiled.output_shapes[i]);
+    *buffer++ = context->tensors[tensors_.outputs[i]].data;
   }
   double* seconds = compiled.timers ? compiled.step_seconds.data() : nullptr;
   if (const char* failure = executor.Run(*compiled.plan, buffers_.data(), {RunCallback, &compiled}, seconds))

@@ -10,12 +10,29 @@
 #include "plugin/inner_tensors.h"
 #include "plugin/node_timers.h"
 #include "plugin/python.h"
+#include "plugin/saved_file.h"
 #include "plugin/tflite_abi.h"
 #include "plugin/timer.h"
 #include "runtime/executor.h"
 #include "runtime/plan.h"
 
 namespace tercel {
+
+// The same release makes the same claims, so this takes a package that was edited after the plan was saved.
+constexpr char kDisagreement[] = "the saved plan does not agree with the installed compiler: save it again";
+
+// Who has the plans that are not in a saved file.
+class Compiler {
+ public:
+  // Python's number for the claim. If that was a saved one, the first call loads the compiler.
+  virtual int64_t Handle() = 0;
+  // Tells the user that a saved plan lacks something. Throws std::runtime_error if there is no Python.
+  virtual void NoteMiss(const NotSaved& why) = 0;
+  virtual bool IsAvailable() const = 0;
+
+ protected:
+  ~Compiler() = default;
+};
 
 // What the partitions of a subgraph have in common. They are prepared, and run, one after the other.
 struct Workspace {
@@ -29,8 +46,9 @@ struct Workspace {
 // The methods throw std::exception with a message for the user.
 class Partition {
  public:
-  // `reply` answers the request "partition".
-  Partition(python::Reply reply, Workspace& workspace);
+  // `saved` may be null, and else must outlive the partition.
+  Partition(const tflite::DelegateParams& params, const SavedPartition* saved, Compiler& compiler,
+            Workspace& workspace);
 
   InnerTensors& inner_tensors() { return inner_; }
 
@@ -39,12 +57,11 @@ class Partition {
   void Invoke(tflite::Context* context, tflite::Node* node, int threads);
 
  private:
-  using Lists = std::vector<std::vector<int>>;
-
   struct Compiled {
     Compiled(python::Reply reply, Lists key, size_t output_count);
+    explicit Compiled(const SavedPlan& saved);
 
-    python::Handle handle;     // owns the weights that the plan points to
+    std::optional<python::Handle> handle;  // owns the weights that the plan points to, unless a file does
     Lists key;                 // the shape of each input, then the shape and bytes of each value input
     std::optional<Plan> plan;  // none if the shapes are refused, but TFLite might not say so before invoke
     Lists output_shapes;
@@ -61,6 +78,8 @@ class Partition {
   static const char* RunCallback(void* compiled, int64_t number, char* const* slots);
   bool FitsShapes(const Compiled& compiled, const tflite::Context* context) const;
   bool FitsValues(const Compiled& compiled, const tflite::Context* context) const;
+  PartitionTensors AskCompiler();
+  const SavedPlan* FindSaved(const Lists& key, int threads);
   void Compile(const tflite::Context* context, int threads);
   void PrepareOutput(tflite::Context* context, int index, const std::vector<int>& shape,
                      const std::vector<int>& value);
@@ -68,17 +87,12 @@ class Partition {
   void ResumeReaders(tflite::Context* context);
   void RunPlan(tflite::Context* context, int threads);
 
-  // The members are read from the reply in this order.
-  python::Handle handle_;
-  std::vector<int> inputs_;        // the tensors that the plans read; constants are not among them
-  std::vector<int> value_inputs_;  // those of earlier partitions whose values the plans are compiled for
-  std::vector<int> unread_;        // outputs of claimed nodes that the plans have as constants
-  std::vector<int> outputs_;
-  std::vector<int> early_outputs_;  // those that TFLite's kernels may read while they are prepared
-  std::vector<int> spent_;  // outputs of earlier partitions whose readers have all run once this one has
-  InnerTensors
-      inner_;  // what the nodes make, but for the subgraph's outputs and what a later partition hides
-
+  const std::vector<int> nodes_, leaving_;  // as TFLite gives them
+  const SavedPartition* const saved_;
+  Compiler& compiler_;
+  std::optional<python::Handle> handle_;
+  const PartitionTensors tensors_;
+  InnerTensors inner_;
   Workspace& workspace_;
   std::vector<int> postponed_;  // the outputs that PostponeReaders took out of the arena
   std::vector<void*> buffers_;

@@ -1,15 +1,16 @@
 // The functions that TFLite calls. No exception leaves them.
-#include <algorithm>
 #include <cstdio>
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <utility>
 
 #include "plugin/claim.h"
 #include "plugin/describe.h"
 #include "plugin/int_array.h"
+#include "plugin/options.h"
 #include "plugin/python.h"
 #include "plugin/tflite_abi.h"
 
@@ -33,9 +34,11 @@ tflite::Status Guard(tflite::Context* context, Work work) {
 // There is one for each distinct set of options, and it is never freed. An interpreter may therefore outlive
 // the script's delegate object.
 struct Delegate {
-  tflite::Delegate base;
-  int64_t options;  // Python's number for them
-  int threads;      // 0 for as many as the interpreter has
+  Delegate(Settings settings, bool has_python, int threads)
+      : options(std::move(settings), has_python, threads) {}
+
+  tflite::Delegate base{};
+  Options options;
 };
 
 // TFLite's user data for the node that stands for a partition.
@@ -71,9 +74,7 @@ tflite::Status RunKernel(tflite::Context* context, tflite::Node* node) {
   return Guard(context, [&] {
     const auto* kernel = static_cast<const Kernel*>(node->user_data);
     if (!kernel) throw std::runtime_error("the partition could not be set up");
-    const int asked = kernel->delegate->threads;
-    const int threads = asked ? asked : std::max(context->recommended_num_threads, 1);
-    (kernel->partition->*kMethod)(context, node, threads);
+    (kernel->partition->*kMethod)(context, node, kernel->delegate->options.ThreadsFor(*context));
   });
 }
 
@@ -82,8 +83,11 @@ void Apply(tflite::Context* context, Delegate& delegate) {
   try {
     claim = Claim::Of(context, delegate.options);
   } catch (const LayoutError& error) {
+    const Options& options = delegate.options;
+    if (!options.has_python())
+      return options.SayUnused(Unusable("this version of TFLite lays out its structs in an unknown way"));
     python::Call(
-        python::Request("unreadable").Key("options").Number(delegate.options).Key("what").Text(error.what()));
+        python::Request("unreadable").Key("options").Number(options.Number()).Key("what").Text(error.what()));
     return;
   }
   claim->KeepTensors(context);
@@ -110,36 +114,73 @@ tflite::Status PrepareDelegate(tflite::Context* context, tflite::Delegate* base)
   return Guard(context, [&] { Apply(context, *static_cast<Delegate*>(base->data)); });
 }
 
-tflite::Delegate* DelegateFor(int64_t options, int threads) {
+// `parsed` is none if a saved plan vouches for the settings.
+Delegate& DelegateFor(const Settings& settings, bool has_python, const std::optional<ParsedOptions>& parsed) {
+  Json key;
+  key.Number(has_python).Number(parsed ? parsed->number : 0);
+  if (!settings.path().empty()) settings.Write(key);
   static std::mutex mutex;
-  static auto* delegates = new std::map<int64_t, Delegate>;
+  static auto* delegates = new std::map<std::string, Delegate>;
   const std::lock_guard lock(mutex);
-  const auto [entry, is_new] = delegates->try_emplace(options);
+  const auto [entry, is_new] =
+      delegates->try_emplace(key.text(), settings, has_python, parsed ? parsed->threads : settings.threads());
   Delegate& delegate = entry->second;
-  if (is_new)
-    delegate = {{&delegate, PrepareDelegate, {}, tflite::kAllowDynamicTensors, {}}, options, threads};
+  if (is_new) {
+    delegate.base = {&delegate, PrepareDelegate, {}, has_python ? tflite::kAllowDynamicTensors : 0, {}};
+    if (parsed) delegate.options.SetNumber(parsed->number);
+  }
+  return delegate;
+}
+
+// Throws Unusable.
+tflite::Delegate* DelegateForSavedPlan(const Settings& settings, bool has_python, const SavedIndex& index) {
+  const std::vector<std::string> notes = settings.Compare(index);
+  Delegate& delegate = DelegateFor(settings, has_python, std::nullopt);
+  for (const std::string& note : notes) delegate.options.Say(kWarning, note, note);
   return &delegate.base;
 }
 
-tflite::Delegate* CreateDelegate(const char* const* keys, const char* const* values, size_t count) {
-  if (!python::IsRunning()) {
-    std::fputs(
-        "tercel: it compiles models in Python, and none is running in this process, so TFLite runs "
-        "every operator\n",
-        stderr);
-    static tflite::Delegate idle{nullptr,
-                                 [](tflite::Context*, tflite::Delegate*) { return tflite::kOk; },
-                                 {},
-                                 tflite::kAllowDynamicTensors,
-                                 {}};
+tflite::Delegate* CreateWithoutPython(const Settings& settings) {
+  // With flags 0, TFLite would refuse a model that has dynamic tensors.
+  static tflite::Delegate idle{nullptr,
+                               [](tflite::Context*, tflite::Delegate*) { return tflite::kOk; },
+                               {},
+                               tflite::kAllowDynamicTensors,
+                               {}};
+  const Options messenger(settings, false, 0);
+  if (settings.path().empty()) {
+    messenger.Say(
+        kWarning,
+        "it compiles models in Python, and none is running in this process, so TFLite runs every operator; "
+        "give the option cached-network-filepath a file from `tercel compile`");
     return &idle;
   }
-  Json request = python::Request("create");
-  request.Key("settings").Open('[');
-  for (size_t i = 0; i < count; ++i) request.Open('[').Text(keys[i]).Text(values[i]).Close(']');
-  python::Reply reply = python::Call(request.Close(']'));
-  const int64_t options = reply.Number();
-  return DelegateFor(options, reply.Number());
+  if (!settings.fault().empty()) throw std::runtime_error(settings.fault());
+  try {
+    const auto file = SavedFile::Open(settings.path());
+    if (const auto key = settings.UnknownKey(file->index()))
+      throw std::runtime_error("unknown option '" + *key + "'");
+    for (const SavedSubgraph& subgraph : file->index().subgraphs) {
+      if (!subgraph.dynamic.empty())
+        throw Unusable("the model may have dynamic tensors, which need Python (" + subgraph.dynamic + ")");
+    }
+    return DelegateForSavedPlan(settings, false, file->index());
+  } catch (const Unusable& why) {
+    messenger.SayUnused(why);
+    return &idle;
+  }
+}
+
+tflite::Delegate* CreateDelegate(const char* const* keys, const char* const* values, size_t count) {
+  const Settings settings(keys, values, count);
+  if (!python::IsRunning()) return CreateWithoutPython(settings);
+  try {
+    if (!settings.path().empty())
+      return DelegateForSavedPlan(settings, true, SavedFile::Open(settings.path())->index());
+  } catch (const Unusable&) {
+    // The claim says why, if the options turn out to be valid.
+  }
+  return &DelegateFor(settings, true, ParsedOptions(settings)).base;
 }
 
 }  // namespace

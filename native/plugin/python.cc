@@ -13,16 +13,17 @@ namespace tercel::python {
 namespace {
 
 // A script may give the library's path without importing tercel, which need not be on sys.path either.
-// Raise the version here and in plugin.py whenever a request or a reply changes.
+// Raise the version here and in gate.py whenever a request or a reply changes.
 constexpr char kBootstrap[] = R"(
-import filecmp, importlib.util, os, sys
+import os, sys
 
-INTERFACE_VERSION = 3
+INTERFACE_VERSION = 4
 
 def import_package_beside(path):
     source = os.path.join(os.path.dirname(os.path.realpath(path)), "__init__.py")
     if "tercel" in sys.modules or not os.path.isfile(os.path.join(os.path.dirname(source), "host", "plugin.py")):
         return
+    import importlib.util
     spec = importlib.util.spec_from_file_location("tercel", source)
     package = sys.modules["tercel"] = importlib.util.module_from_spec(spec)
     try:
@@ -31,22 +32,28 @@ def import_package_beside(path):
         del sys.modules["tercel"]
         raise
 
+def is_same_library(path, other):
+    if os.path.samefile(path, other):
+        return True
+    import filecmp
+    return filecmp.cmp(path, other, shallow=False)
+
 def connect(request):
     global dispatch
     path = os.fsdecode(library)
     try:
         import_package_beside(path)
         from tercel import library_path
-        from tercel.host import plugin
-        if plugin.INTERFACE_VERSION != INTERFACE_VERSION:
-            raise ImportError(f"{plugin.__file__} is of another version")
+        from tercel.host import gate
+        if gate.INTERFACE_VERSION != INTERFACE_VERSION:
+            raise ImportError(f"{gate.__file__} is of another version")
         # Plans name kernels by their numbers in the package's own library.
-        if not (os.path.samefile(path, library_path()) or filecmp.cmp(path, library_path(), shallow=False)):
+        if not is_same_library(path, library_path()):
             raise ImportError(f"it was built with another library, {library_path()}")
     except BaseException as error:
         message = f"{path} cannot load the tercel package: {type(error).__name__}: {error}"
         return (1).to_bytes(8, sys.byteorder) + message.encode("ascii", "backslashreplace")
-    dispatch = plugin.dispatch
+    dispatch = gate.dispatch
     return dispatch(request)
 
 dispatch = connect
@@ -152,12 +159,6 @@ struct SleepIfUnwound {
 bool IsRunning() {
   const Api& api = TheApi();
   return api.is_complete && api.Py_IsInitialized() && !api.Py_IsFinalizing();
-}
-
-std::vector<int> Reply::List() {
-  std::vector<int> list(Number());
-  for (int& item : list) item = Number();
-  return list;
 }
 
 Json Request(const char* name) {

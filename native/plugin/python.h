@@ -1,32 +1,19 @@
-// Calls delegate/tercel/host/plugin.py through whichever Python is in the process.
+// Calls delegate/tercel/host/gate.py through whichever Python is in the process.
 //
 // A request is a JSON object. A reply is 64-bit words: a status, then numbers or the text of an error.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
-#include <utility>
-#include <vector>
 
 #include "plugin/json.h"
+#include "plugin/words.h"
 
 namespace tercel::python {
 
 // False in a program without Python, and once Python has begun to shut down.
 bool IsRunning();
 
-class Reply {
- public:
-  explicit Reply(std::vector<int64_t> words) : words_(std::move(words)) {}
-
-  int64_t Number() { return words_.at(next_++); }
-  // A count, and then that many numbers.
-  std::vector<int> List();
-
- private:
-  std::vector<int64_t> words_;
-  size_t next_ = 0;
-};
+using Reply = WordReader;
 
 // Begins a request. Add its arguments as keys and values.
 Json Request(const char* name);

@@ -18,6 +18,14 @@ cpu_set_t SetOf(const Cores& cores) {
 
 }  // namespace
 
+bool MayUse(const Cores& cores) {
+  cpu_set_t allowed;
+  if (cores.none() || sched_getaffinity(0, sizeof allowed, &allowed) != 0) return true;
+  const cpu_set_t wanted = SetOf(cores);
+  CPU_AND(&allowed, &allowed, &wanted);
+  return CPU_EQUAL(&allowed, &wanted);
+}
+
 void KeepThreadTo(std::thread& thread, const Cores& cores) {
   if (cores.none()) return;
   const cpu_set_t set = SetOf(cores);
@@ -40,6 +48,7 @@ CallerOnCores::~CallerOnCores() {
   if (moved_) sched_setaffinity(0, sizeof saved_, &saved_);
 }
 #else
+bool MayUse(const Cores&) { return true; }
 void KeepThreadTo(std::thread&, const Cores&) {}
 CallerOnCores::CallerOnCores(const Cores&) {}
 CallerOnCores::~CallerOnCores() = default;

@@ -13,6 +13,9 @@ namespace tercel {
 constexpr int kMaxCores = 1024;
 using Cores = std::bitset<kMaxCores>;  // none leaves it to the system
 
+// Whether taskset and cpusets leave all of them to the calling thread.
+bool MayUse(const Cores& cores);
+
 // Cores that the process may not use are left out.
 void KeepThreadTo(std::thread& thread, const Cores& cores);
 

@@ -56,6 +56,7 @@ Plan::Plan(const int64_t* words, size_t count) : words_(words, words + count) {
   Require(count >= kHeaderWords && words_[0] == kVersion, "the plan is of another version");
   for (size_t i = 1; i < kHeaderWords; ++i)
     Require(static_cast<uint64_t>(words_[i]) >> Ref::kOffsetBits == 0, "the plan has an impossible size");
+  Require(words_[8] <= INT32_MAX, "the plan has an impossible number of threads");
   size_t position = kHeaderWords;
   const auto take = [&](uint64_t length) {
     Require(length <= count - position, "the plan is truncated");
@@ -69,6 +70,7 @@ Plan::Plan(const int64_t* words, size_t count) : words_(words, words + count) {
     Require(head[2] >= 0 && head[3] == ArgumentWords(kernel),
             "the plan has a step that does not fit its kernel");
     steps_.push_back({kernel.function, take(head[3]), head[2]});
+    layouts_.push_back(kernel.layout);
     has_parallel_steps_ |= head[2] > 1;
   }
   for (int64_t i = 0; i < words_[9]; ++i) {
@@ -78,6 +80,35 @@ Plan::Plan(const int64_t* words, size_t count) : words_(words, words + count) {
   }
   take(words_[7]);
   Require(position == count, "the plan has words left over");
+}
+
+void Plan::CheckOffsets(const std::vector<uint64_t>& sizes, const std::vector<int64_t>& table_refs) const {
+  std::vector<uint64_t> slot_bytes(kFirstInputSlot, scratch_bytes());  // the bands lie in the scratch
+  slot_bytes[kNullSlot] = 0;
+  slot_bytes[kArenaSlot] = arena_bytes();
+  slot_bytes[kTableSlot] = words_[7] * sizeof(int64_t);
+  slot_bytes.insert(slot_bytes.end(), sizes.begin(), sizes.end());
+  const auto check = [&](uint64_t ref) {
+    const uint64_t slot = ref >> Ref::kOffsetBits, offset = ref - (slot << Ref::kOffsetBits);
+    Require(slot < slot_bytes.size() && offset <= slot_bytes[slot], "the plan points outside a buffer");
+  };
+  for (size_t i = 0; i < steps_.size(); ++i) {
+    Require(steps_[i].kernel, "the plan has a step that needs Python");
+    const std::string_view layout = layouts_[i];
+    const int64_t* argument = steps_[i].args;
+    bool is_ref = false;
+    for (size_t at = 0; at < layout.size(); ++at) {
+      const char c = layout[at];
+      if (is_ref && (c == ',' || c == ';')) check(*argument);
+      argument += c == ',' || c == ';';
+      // A declaration begins here.
+      if (c == '{' || c == ';') is_ref = layout.substr(layout.find_first_not_of(' ', at + 1), 4) == "Ref ";
+    }
+  }
+  for (const int64_t position : table_refs) {
+    Require(position >= 0 && position < words_[7], "the plan points outside its tables");
+    check(tables()[position]);
+  }
 }
 
 }  // namespace tercel

@@ -29,6 +29,7 @@ struct Step {
 class Plan {
  public:
   static constexpr int64_t kVersion = 1;
+  static constexpr size_t kHeaderWords = 10;
   enum Slot { kNullSlot, kArenaSlot, kTableSlot, kFirstBandSlot, kFirstInputSlot = kFirstBandSlot + 16 };
 
   // Copies the words. Throws std::runtime_error if they are not a plan that this CPU can run. Only the
@@ -36,6 +37,11 @@ class Plan {
   Plan(const int64_t* words, size_t count);
   Plan(const Plan&) = delete;
   Plan& operator=(const Plan&) = delete;
+
+  // For a plan from a file. Throws std::runtime_error if a step needs Python, or a Ref points outside its
+  // buffer. `sizes` has the bytes of each input, output and weight block, and `table_refs` the table words
+  // that are Refs.
+  void CheckOffsets(const std::vector<uint64_t>& sizes, const std::vector<int64_t>& table_refs) const;
 
   uint64_t arena_bytes() const { return words_[1]; }
   uint64_t scratch_bytes() const { return words_[2]; }
@@ -50,10 +56,9 @@ class Plan {
   bool has_parallel_steps() const { return has_parallel_steps_; }
 
  private:
-  static constexpr size_t kHeaderWords = 10;
-
   std::vector<int64_t> words_;
   std::vector<Step> steps_;
+  std::vector<const char*> layouts_;  // of each step's arguments
   Cores cores_;
   bool has_parallel_steps_ = false;
 };

@@ -19,7 +19,7 @@ from support import (
     reference,
     run,
 )
-from tercel.host import plugin
+from tercel.host import protocol
 from tercel.plan import weights
 
 MORE_THAN_THE_PLAN_CACHE = 70
@@ -89,22 +89,22 @@ def test_weights_are_not_kept_for_every_shape_ever_seen():
         for rows in range(first, first + 100):
             run(interpreter, [noise((rows, 1), dtype="int8")])
         gc.collect()
-        counts.append((len(weights._cache), len(plugin._objects)))
+        counts.append((len(weights._cache), len(protocol.held)))
     assert counts[1] <= counts[0]
 
 
 def test_everything_is_freed_with_the_interpreter():
     delegate = load_delegate(tercel.library_path(), REF)
     gc.collect()
-    before = set(plugin._objects), set(weights._cache)
+    before = set(protocol.held), set(weights._cache)
     for seed in range(5):
         interpreter = Interpreter(model_content=mixed(seed).to_bytes(), experimental_delegates=[delegate])
         check_batch(interpreter, mixed(seed), 2)
         interpreter.resize_tensor_input(0, (3, 8))
-    assert set(plugin._objects) > before[0]
+    assert set(protocol.held) > before[0]
     del interpreter
     gc.collect()
-    assert (set(plugin._objects), set(weights._cache)) == before
+    assert (set(protocol.held), set(weights._cache)) == before
 
 
 def test_threads_may_share_a_delegate(backend):

@@ -51,10 +51,10 @@ def test_a_library_on_its_own_imports_the_package_or_says_why_not(run_script, tm
         sys.modules["tercel"] = None
         attempt()
         del sys.modules["tercel"]
-        from tercel.host import plugin
-        plugin.INTERFACE_VERSION += 1
+        from tercel.host import gate
+        gate.INTERFACE_VERSION += 1
         attempt()
-        plugin.INTERFACE_VERSION -= 1
+        gate.INTERFACE_VERSION -= 1
         # It is still alive when Python exits.
         interpreter = Interpreter("model.tflite", experimental_delegates=[attempt()])
         interpreter.allocate_tensors()

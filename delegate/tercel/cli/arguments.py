@@ -173,6 +173,13 @@ def _tune(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _compile(parser: argparse.ArgumentParser) -> None:
+    _add_model(parser)
+    parser.add_argument("-o", "--output", required=True, metavar="FILE", help="the saved plan to write")
+    _add_model_flags(parser)
+    parser.add_argument("--threads", type=_thread_count, default=1, metavar="N", help="to compile for (default: 1)")
+
+
 def _run(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [--option KEY=VALUE] (SCRIPT | -m MODULE) [ARGS...]"
     _add_options(parser)
@@ -199,6 +206,7 @@ _COMMANDS: dict[str, tuple[Callable[[argparse.ArgumentParser], None], str]] = {
     "profile": (_profile, "show where a model's time goes, step by step"),
     "precision": (_precision, "show each tensor's statistics, and its error against TFLite's reference kernels"),
     "tune": (_tune, "time each layer's candidates on this machine, and save those that beat the defaults"),
+    "compile": (_compile, "save a model's plan, for a quick start and for programs without Python"),
     "run": (_run, "run a Python script with the delegate added to each interpreter that it makes"),
     "info": (_add_json, "show the CPU, its instruction sets, the backends, the runtime and the library's path"),
 }

@@ -53,7 +53,7 @@ def _partial_name(target: Path) -> Path:
     return target.parent / f".tercel-{os.urandom(8).hex()}"
 
 
-def write_atomically(path: FilePath, content: bytes) -> None:
+def write_atomically(path: FilePath, content: bytes | bytearray) -> None:
     """Replaces the file in one step, which also spares an interpreter that has the old one mapped."""
     target = Path(os.path.realpath(path))
     partial = _partial_name(target)

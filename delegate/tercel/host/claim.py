@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from tercel.backends.cpu_ref import CpuRef
 from tercel.backends.registry import BACKENDS
 from tercel.graph.ir import Node, Tensor
@@ -15,6 +17,9 @@ from tercel.host.static import mark_static_nodes
 from tercel.options import Options
 from tercel.plan.weights import Slabs
 
+if TYPE_CHECKING:
+    from tercel.host.saving import SubgraphSaver
+
 
 class Claim:
     """Sets `backend` on each node that tercel takes."""
@@ -24,6 +29,7 @@ class Claim:
         self.options = options
         self.model = model
         self.slabs = Slabs()
+        self.saver: SubgraphSaver | None = None  # with the option save-cached-network
         self.named = _named_tensors(subgraph, options, is_main)
         self.kept = {tensor for tensors in self.named.values() for tensor in tensors}
         if model.preserves_all_tensors:

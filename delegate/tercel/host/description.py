@@ -13,10 +13,9 @@ from tercel.graph.ir import INTERMEDIATES, Node, Quantization, Tensor
 from tercel.graph.ops import OPERATORS
 from tercel.host.model_pages import ModelPages
 from tercel.host.names import BUILTIN_OPERATORS, NUMPY_TYPES, TENSOR_TYPES, name_of
+from tercel.host.protocol import Record, decode
 from tercel.host.sparse import Level, Sparsity
 from tercel.records import dataclass
-
-Record = dict[str, Any]
 
 _BLOCKWISE = 2
 
@@ -29,11 +28,6 @@ class Subgraph:
     tensors: dict[int, Tensor]
     outputs: frozenset[int]
     sparsity: dict[int, Sparsity]  # for each sparse constant; the tensor's value is only what is stored
-
-
-def decode(text: str) -> str:
-    """The plugin sends each byte of a C string as one character."""
-    return text.encode("latin-1").decode(errors="replace")
 
 
 def _read_span(span: list[int], dtype: str) -> Array:

@@ -6,30 +6,33 @@ import ctypes
 import sys
 import weakref
 from collections.abc import Callable
-from dataclasses import field
 from types import FrameType
 from typing import TYPE_CHECKING
 
-from tercel.records import dataclass
-
 if TYPE_CHECKING:
     from tercel.host.report import SubgraphReport
+    from tercel.host.saving import Saver
     from tercel.profiling.recording import Recording
 
 
-@dataclass
 class Model:
-    """What the subgraphs of one interpreter share."""
+    """What the subgraphs of one interpreter share. It is no dataclass, since a saved plan must load quickly."""
 
-    owner: weakref.ref[object] | None = None  # tells the plugin when the interpreter is gone
-    main_context: int = 0  # the address of the first subgraph's TfLiteContext
-    preserves_all_tensors: bool = False
-    # Where each node is a partition, the plugin takes every tensor that is read for an output. These are the real ones.
-    main_outputs: list[int] | None = None
-    has_left_cpu_acc: bool = False  # a partition failed to compile, and the user has been told
-    name: str = "the model"  # its path, if the script gave one
-    recordings: list[Recording] = field(default_factory=list)  # of its subgraphs, when they are profiled
-    drawn: dict[str, dict[int, SubgraphReport]] = field(default_factory=dict)  # by DOT file, then by context
+    def __init__(self, main_context: int, preserves_all_tensors: bool, name: str) -> None:
+        self.main_context = main_context  # the address of the first subgraph's TfLiteContext
+        self.preserves_all_tensors = preserves_all_tensors
+        self.name = name  # its path, if the script gave one
+        self.owner: weakref.ref[object] | None = None  # tells the plugin when the interpreter is gone
+        # Where each node is a partition, the plugin takes every tensor that is read for an output. These are real.
+        self.main_outputs: list[int] | None = None
+        self.has_left_cpu_acc = False  # a partition failed to compile, and the user has been told
+        self.recordings: list[Recording] = []  # of its subgraphs, when they are profiled
+        self.drawn: dict[str, dict[int, SubgraphReport]] = {}  # by DOT file, then by context
+        # These serve saved plans.
+        self.positions: dict[int, int] = {}  # of its subgraphs, by context
+        self.reused: dict[str, dict[int, int]] = {}  # by path, then by position: the file's descriptor
+        self.savers: dict[str, Saver] = {}  # by path
+        self.said: set[str] = set()  # why one is not used
 
 
 _models: weakref.WeakKeyDictionary[object, Model] = weakref.WeakKeyDictionary()
@@ -49,8 +52,8 @@ def calling_model(context: int, forget_address: int) -> Model:
     frame = _calling_method()
     variables = frame.f_locals if frame else {}
     interpreter = variables["self"]._interpreter if frame else None
-    new = Model(None, context, bool(variables.get("experimental_preserve_all_tensors")))
-    new.name = str(variables.get("model_path") or new.name)
+    name = str(variables.get("model_path") or "the model")
+    new = Model(context, bool(variables.get("experimental_preserve_all_tensors")), name)
     if interpreter and variables.get("experimental_disable_delegate_node_fusion"):
         new.main_outputs = [int(index) for index in interpreter.OutputIndices()]
     try:

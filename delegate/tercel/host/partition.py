@@ -14,7 +14,8 @@ from tercel.errors import ShapeError, TooLargeError
 from tercel.graph.constant import Constant
 from tercel.graph.ir import Graph, Node, Shape, Tensor
 from tercel.host.claim import Claim
-from tercel.host.log import WARNING, explain, log
+from tercel.host.log import log
+from tercel.host.logger import WARNING, explain
 from tercel.host.report import PartitionReport
 from tercel.plan.plan import Plan
 from tercel.records import NamedTuple
@@ -35,10 +36,12 @@ def _indices(tensors: Iterable[Tensor]) -> list[int]:
 
 
 class Partition:
-    """Its lists of tensors are those that native/plugin/partition.h describes."""
+    """Its lists of tensors are those that native/plugin/saved_file.h describes."""
 
     def __init__(self, claim: Claim, nodes: Sequence[int], outputs: Iterable[int]) -> None:
         self._claim = claim
+        self.nodes = tuple(nodes)
+        self.saver = claim.saver
         subgraph = claim.subgraph
         self._nodes = [subgraph.nodes[index] for index in nodes if index not in claim.static]
         read = {tensor for index in nodes for tensor in subgraph.nodes[index].reads()}
@@ -59,8 +62,11 @@ class Partition:
         self._weights: dict[int, object] = {}  # the most recently used come last
         self._most_weights = 0
         self._number = len(claim.report.partitions)
-        self._report = PartitionReport(tuple(nodes), self.inputs, self.value_inputs, self.outputs)
+        self._report = PartitionReport(self.nodes, self.inputs, self.value_inputs, self.outputs)
         claim.report.partitions.append(self._report)
+
+    def tensor_lists(self) -> tuple[list[int], list[int], list[int], list[int], list[int], list[int], list[int]]:
+        return self.inputs, self.value_inputs, self.unread, self.outputs, self.early_outputs, self.spent, self.inner
 
     def _build_graph(self, key: Sequence[Shape], backend: str) -> Graph:
         """A copy that the compiler may change."""

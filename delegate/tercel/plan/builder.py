@@ -27,6 +27,7 @@ from tercel.plan.weights import PackedWeights, Slabs, WeightStore
 from tercel.records import NamedTuple
 
 PLAN_VERSION = 1
+HEADER_WORDS, WEIGHT_COUNT_WORD = 10, 5
 Word = int | Ref
 
 
@@ -186,6 +187,7 @@ class PlanBuilder:
             callbacks=self._callbacks,
             arena_bytes=arena_bytes,
             threads=placement.threads,
+            table_refs=[position for position, word in enumerate(self._table_words) if type(word) is Ref],
             creation={"packing": (self._store.packed_count, self._store.packing_seconds)},
             graph=graph,
             step_nodes=self._step_nodes,

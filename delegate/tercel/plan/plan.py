@@ -31,10 +31,11 @@ class Plan:
     steps: list[StepRecord]
     removed: dict[int, str]  # for each TFLite node that needs no step, why: "folded into a constant"
     weights: list[PackedWeights]  # holding these keeps the packed weights cached
-    own_constants: list[object]  # those not worth keeping for another plan
+    own_constants: list[PackedWeights]  # those not worth keeping for another plan
     callbacks: list[Callable[[int], None]]  # a callback step calls one with the address of the slot table
     arena_bytes: int
     threads: int  # the most that it may use
+    table_refs: list[int] = field(default_factory=list)  # the positions of the table words that are Refs
     creation: dict[str, tuple[int, float]] = field(default_factory=dict)  # by phase: calls and seconds
     # For profiles and drawings only, and else dropped: the graph after the passes, and each step's node in it.
     graph: Graph | None = None

@@ -1,0 +1,75 @@
+"""Takes the native plugin's requests. It answers those that a saved plan needs without importing the compiler."""
+
+from __future__ import annotations
+
+import json
+import struct
+import sys
+from collections.abc import Callable
+
+import tercel
+from tercel.host.logger import LEVELS, emit, explain
+from tercel.host.model import calling_model
+from tercel.host.protocol import Record, counted, decode, decode_path, held, hold, message
+
+INTERFACE_VERSION = 4  # as in native/plugin/python.cc
+_DONE, _FAILED, _INTERRUPTED = range(3)
+
+
+def _inspect(request: Record) -> list[int]:
+    """What decides whether a saved plan may serve the interpreter that is being constructed."""
+    model = calling_model(request["context"], request["forget"])
+    position = model.positions.setdefault(request["context"], len(model.positions))
+    report = sys.modules.get("tercel.host.report")  # whoever observes has imported it
+    return [
+        hold((model, position)),
+        id(model.owner) if model.owner else 0,
+        position if model.owner else -1,
+        hasattr(report, "is_observed") and report is not None and report.is_observed(),
+        model.preserves_all_tensors or model.main_outputs is not None,
+        *counted(tercel.__version__.encode()),
+    ]
+
+
+def _reuse(request: Record) -> list[int]:
+    model, position = held[request["inspection"]]
+    model.reused.setdefault(decode_path(request["path"]), {})[position] = request["descriptor"]
+    return []
+
+
+def _say(request: Record) -> list[int]:
+    text = decode(request["text"])
+    said = held[request["inspection"]][0].said if request["inspection"] else set()
+    if text not in said:
+        said.add(text)
+        emit(LEVELS[request["threshold"]], LEVELS[request["severity"]], text, decode(request["once"]))
+    return []
+
+
+def _release(request: Record) -> list[int]:
+    del held[request["handle"]]
+    return []
+
+
+def _ask_compiler(request: Record) -> list[int]:
+    from tercel.host import plugin
+
+    return plugin.answer(request)
+
+
+_HANDLERS: dict[str, Callable[[Record], list[int]]] = {
+    "inspect": _inspect,
+    "reuse": _reuse,
+    "say": _say,
+    "release": _release,
+}
+
+
+def dispatch(request: bytes) -> bytes:
+    try:
+        record = json.loads(request)
+        numbers = _HANDLERS.get(record["request"], _ask_compiler)(record)
+        return struct.pack(f"{1 + len(numbers)}q", _DONE, *numbers)
+    except BaseException as error:
+        status = _INTERRUPTED if isinstance(error, KeyboardInterrupt) else _FAILED
+        return struct.pack("q", status) + message(explain(error))

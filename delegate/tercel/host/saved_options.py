@@ -1,0 +1,58 @@
+"""Tells the native loader, which compares options as text, what would mean the same as those of a saved plan."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from tercel import armnn
+from tercel.backends.cpu_acc.kernels import instruction_sets
+from tercel.backends.registry import BACKENDS
+from tercel.errors import TercelError
+from tercel.host.protocol import Record, decode
+from tercel.host.saved_format import MAY_BE_LEFT_OUT, REQUIRED, WITHOUT_EFFECT, SavedOption, Spelling
+from tercel.options import Options, name_of_option, option_names, parse_options, variable_of
+
+# native/plugin/settings.cc reads these itself.
+_NATIVE = ("cached-network-filepath", "save-cached-network", "number-of-threads", "logging-severity")
+# A plan is saved as if these were off. Whoever turns one on then gets the compiler, which alone can serve it.
+NEED_COMPILER = ("enable-internal-profiling", "serialize-to-dot")
+_FILES = ("tuning-file",)  # what counts of these is a digest of the contents
+_COMMON_TEXTS = (
+    *("", "0", "1", "true", "false", "True", "False", "on", "off", "yes", "no", "auto"),
+    *("CpuAcc", "GpuAcc,CpuAcc", "GpuAcc,CpuAcc,CpuRef"),
+)
+
+
+def _parse(texts: Mapping[str, str]) -> Options | None:
+    try:
+        return parse_options(texts, backends=BACKENDS, isas=instruction_sets(), environment={})
+    except TercelError:
+        return None
+
+
+def _spellings(name: str, texts: Mapping[str, str]) -> Iterator[Spelling]:
+    wanted = _parse(texts)
+    for text in dict.fromkeys([texts.get(name, ""), *_COMMON_TEXTS]):
+        if wanted and _parse({**texts, name: text}) == wanted:
+            alone = _parse({name: text})
+            yield Spelling(text, "; ".join(alone.notes) if alone else "")
+
+
+def describe_options(request: Record) -> list[SavedOption]:
+    """`request` has the keys that Settings::Write adds."""
+    names = [name for name in option_names() if name not in _NATIVE]
+    environment, contents = dict(request["environment"]), dict(request["contents"])
+    texts = {name: text for name in names if (text := decode(environment.get(variable_of(name), "")).strip())}
+    texts |= {name_of_option(decode(key)): decode(value).strip() for key, value in request["settings"]}
+    texts = {name: text for name, text in texts.items() if name in names and name not in NEED_COMPILER + _FILES}
+
+    options = []
+    for name in names:
+        if name in _FILES:
+            kind = REQUIRED if name in contents else MAY_BE_LEFT_OUT
+            options.append(SavedOption(name, kind, [Spelling(contents.get(name, ""))]))
+        else:
+            is_default = _parse({key: text for key, text in texts.items() if key != name}) == _parse(texts)
+            kind = MAY_BE_LEFT_OUT if is_default else REQUIRED
+            options.append(SavedOption(name, kind, list(_spellings(name, texts))))
+    return options + [SavedOption(name, WITHOUT_EFFECT, [Spelling("", armnn.note(name))]) for name in armnn.NO_EFFECT]

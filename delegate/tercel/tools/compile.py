@@ -1,0 +1,99 @@
+"""Compiles a model ahead of time, into a file for the option cached-network-filepath."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from tercel.backends.cpu_acc.kernels import instruction_set
+from tercel.errors import TercelError
+from tercel.formats.files import FilePath
+from tercel.formats.model import Model, read_model
+from tercel.graph.ir import Shape
+from tercel.host.saved_format import FORMAT_VERSION
+from tercel.host.saving import MAX_PLANS, check_destination, hold_back
+from tercel.options import name_of_option
+from tercel.tools.feeds import Shapes, choose_feeds
+from tercel.tools.session import Session, make_delegate
+
+_OWN_OPTIONS = ("cached-network-filepath", "save-cached-network")
+
+
+@dataclass(frozen=True)
+class Compilation:
+    model: str
+    file: str
+    size_bytes: int
+    format_version: int
+    instruction_set: str
+    threads: int
+    shapes: list[list[Shape]]  # for each set of inputs that was compiled for: the shape of each
+    operators: int  # of all subgraphs
+    claimed: int
+    partitions: int
+    plans: int
+    needs_python: str | None  # why a C or C++ program cannot use the file
+
+
+def _sets_of(shapes: Shapes | None, inputs: int) -> Sequence[Shapes | None]:
+    """A shape for each input in order may be followed by another for each, and so on."""
+    if shapes is None or isinstance(shapes, Mapping) or not inputs or len(shapes) % inputs:
+        return [shapes]
+    lists = [shape for shape in shapes if hasattr(shape, "__len__")]
+    if len(lists) < max(len(shapes), 1):
+        return [shapes]
+    return [lists[first : first + inputs] for first in range(0, len(lists), inputs)]  # type: ignore[misc]
+
+
+def compile(
+    model: Model | FilePath,
+    output_file: FilePath,
+    *,
+    threads: int = 1,
+    input_file: FilePath | None = None,
+    shapes: Shapes | None = None,
+    signature: str | None = None,
+    options: Mapping[str, object] | None = None,
+) -> Compilation:
+    """Writes `output_file`. The model is run once for each set of shapes, since some sizes are known only then."""
+    if threads < 1:
+        raise TercelError(f"threads must be positive, not {threads}")
+    model, path = read_model(model), os.fspath(output_file)
+    check_destination(path, model.name, None if input_file is None else os.fspath(input_file))
+    if path != path.strip():
+        raise TercelError(f"cannot write {path!r}: the value of an option cannot begin or end with a space")
+    if not path.isprintable():
+        raise TercelError(f"cannot write {path!r}: the value of an option must be text")
+    for key in options or {}:
+        if name_of_option(key) in _OWN_OPTIONS:
+            raise TercelError(f"compile sets the option {name_of_option(key)} itself")
+    sets = _sets_of(shapes, len(Session(model, signature=signature).inputs))
+    if len(sets) > MAX_PLANS:
+        raise TercelError(f"a saved plan holds at most {MAX_PLANS} sets of shapes")
+    feeds = [choose_feeds(model, input_file, each, signature)[0] for each in sets]
+
+    delegate = make_delegate({**(options or {}), "cached-network-filepath": path, "save-cached-network": True})
+    with hold_back() as savers:
+        session = Session(model, threads, delegate=delegate, signature=signature)
+        for feed in feeds:
+            session.run(feed)
+    if len(savers) != 1:
+        raise TercelError(f"the delegate could not examine {model.name}, so there is nothing to save")
+    saver = savers[0]
+    saver.write()
+
+    subgraphs = saver.subgraphs.values()
+    partitions = [partition for subgraph in subgraphs for partition in subgraph.partitions]
+    return Compilation(
+        model=model.name,
+        file=path,
+        size_bytes=os.path.getsize(path),
+        format_version=FORMAT_VERSION,
+        instruction_set=instruction_set(saver.options.isa).name,
+        threads=saver.options.number_of_threads or threads,
+        shapes=[list(each) for each in dict.fromkeys(tuple(value.shape for value in feed) for feed in feeds)],
+        operators=sum(len(subgraph.parameters) for subgraph in subgraphs),
+        claimed=sum(len(subgraph.nodes) for subgraph in subgraphs),
+        partitions=len(partitions),
+        plans=sum(len(partition.plans) for partition in partitions),
+        needs_python=next((subgraph.dynamic for subgraph in subgraphs if subgraph.dynamic), None),
+    )

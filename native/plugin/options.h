@@ -1,0 +1,53 @@
+// What stands behind a delegate: its settings, Python's reading of them, and the way to the user.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <mutex>
+#include <string>
+#include <utility>
+
+#include "plugin/settings.h"
+#include "plugin/tflite_abi.h"
+
+namespace tercel {
+
+// Python's reading of some settings. The constructor throws std::runtime_error if they are bad.
+struct ParsedOptions {
+  explicit ParsedOptions(const Settings& settings);
+
+  int64_t number;
+  int threads;
+};
+
+class Options {
+ public:
+  Options(Settings settings, bool has_python, int threads)
+      : settings_(std::move(settings)), has_python_(has_python), threads_(threads) {}
+
+  const Settings& settings() const { return settings_; }
+  bool has_python() const { return has_python_; }
+  int ThreadsFor(const tflite::Context& context) const;
+
+  // Python's number for them. Unless it has been set, the first call loads the compiler.
+  int64_t Number() const;
+  void SetNumber(int64_t number) { number_ = number; }
+
+  // To Python's logger, or else to stderr. `once` is as in SavedMessage.
+  void Say(Severity severity, const std::string& text, const std::string& once = "") const;
+  // Says why the saved plan is passed over: once for each `inspection`'s model, or without Python each new
+  // reason.
+  void SayUnused(const Unusable& why, int64_t inspection = 0) const;
+
+ private:
+  void Log(Severity severity, const std::string& text, const std::string& once, int64_t inspection) const;
+
+  const Settings settings_;
+  const bool has_python_;
+  const int threads_;  // 0 for as many as the interpreter has
+  mutable std::atomic<int64_t> number_{0};
+  mutable std::mutex mutex_;
+  mutable std::string last_reason_;
+};
+
+}  // namespace tercel

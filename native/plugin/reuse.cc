@@ -1,0 +1,234 @@
+#include "plugin/reuse.h"
+
+#include <algorithm>
+#include <cstring>
+#include <iterator>
+#include <map>
+#include <set>
+#include <utility>
+
+#include "plugin/int_array.h"
+#include "runtime/plan.h"
+
+namespace tercel {
+namespace {
+
+constexpr size_t kMaxParameterBytes = 256;
+// By TfLiteType. No kernel reads a type that has 0 here.
+constexpr uint8_t kItemBytes[] = {0, 4, 4, 1, 8, 0, 1, 2, 8, 1, 2, 8, 16, 8, 0, 0, 4, 2};
+
+void Require(bool holds, const char* what) {
+  if (!holds) throw Unusable(std::string("it is damaged (") + what + ")");
+}
+
+bool AllIn(const std::vector<int>& items, const std::set<int>& allowed) {
+  return std::all_of(items.begin(), items.end(), [&](int item) { return allowed.count(item) != 0; });
+}
+
+uint64_t SizeBytes(const tflite::Tensor& tensor, const std::vector<int>& shape) {
+  double elements = 1;
+  for (const int extent : shape) {
+    Require(extent >= 0, "a shape is negative");
+    elements *= extent;
+  }
+  Require(elements <= INT32_MAX, "a shape is too large");
+  const size_t type = tensor.type;
+  return static_cast<uint64_t>(elements) * (type < std::size(kItemBytes) ? kItemBytes[type] : 0);
+}
+
+// The nodes are known to be the same operators in the same versions, so their structs are as long as these.
+bool HasParameters(const Description& description, const std::vector<std::string>& parameters) {
+  const auto& operations = description.operations();
+  if (parameters.size() != operations.size()) return false;
+  for (size_t i = 0; i < operations.size(); ++i) {
+    const auto* actual = static_cast<const char*>(operations[i].node->builtin_data);
+    const std::string& saved = parameters[i];
+    if (saved.size() > (actual ? kMaxParameterBytes : 0)) return false;
+    for (size_t byte = 0; byte < saved.size(); ++byte) {
+      if (saved[byte] != actual[byte]) return false;
+    }
+  }
+  return true;
+}
+
+const SavedSubgraph& FindSubgraph(const SavedIndex& index, const Description& description, int position,
+                                  bool are_stored) {
+  const Fingerprint actual = description.Identify();
+  const char* reason = "it was made for another model";
+  for (const SavedSubgraph& subgraph : index.subgraphs) {
+    const Fingerprint& saved = subgraph.fingerprint;
+    if (position != kAnyPosition && position != subgraph.position) continue;
+    if (saved.graph != actual.graph || !HasParameters(description, subgraph.parameters)) continue;
+    if (saved.weights != actual.weights) {
+      reason = "it was made for other weights";
+    } else if (are_stored && saved.stored != actual.stored) {
+      reason = "it was made for a model with other shapes or tensor names";
+    } else {
+      return subgraph;
+    }
+  }
+  throw Unusable(reason);
+}
+
+// Checks a subgraph of a file, and gives its plans the addresses of their weights.
+class Binder {
+ public:
+  Binder(const SavedFile& file, const Description& description)
+      : blocks_(file.index().blocks), weights_(file.CheckedWeights()), description_(description) {
+    for (const auto& operation : description.operations()) {
+      nodes_[operation.index] = operation.node;
+      for (const int tensor : *operation.node->inputs) read_.insert(tensor);
+      for (const int tensor : *operation.node->outputs) made_.insert(tensor);
+    }
+    read_.erase(tflite::kNoTensor);
+    made_.erase(tflite::kNoTensor);
+  }
+
+  void Bind(SavedSubgraph& subgraph) const {
+    std::multiset<int> in_partitions;
+    for (SavedPartition& partition : subgraph.partitions) {
+      in_partitions.insert(partition.nodes.begin(), partition.nodes.end());
+      CheckTensors(partition);
+      for (SavedPlan& plan : partition.plans) Bind(plan, partition.tensors);
+    }
+    Require(in_partitions == std::multiset<int>(subgraph.nodes.begin(), subgraph.nodes.end()),
+            "the partitions are not the claimed operators");
+    for (const int node : subgraph.nodes)
+      Require(in_partitions.count(node) == 1, "an operator is claimed twice");
+    for (const int node : subgraph.kept_nodes)
+      Require(nodes_.count(node) && !in_partitions.count(node), "a kept operator is not TFLite's");
+    Require(AllIn(subgraph.kept_tensors, made_), "a kept tensor is not computed");
+  }
+
+ private:
+  void CheckTensors(const SavedPartition& partition) const {
+    std::set<int> read, made;
+    for (const int index : partition.nodes) {
+      Require(nodes_.count(index), "an operator does not exist");
+      const tflite::Node& node = *nodes_.at(index);
+      read.insert(node.inputs->begin(), node.inputs->end());
+      made.insert(node.outputs->begin(), node.outputs->end());
+    }
+    read.erase(tflite::kNoTensor);
+    made.erase(tflite::kNoTensor);
+    const PartitionTensors& tensors = partition.tensors;
+    Require(AllIn(tensors.inputs, read) && AllIn(tensors.value_inputs, read) && AllIn(tensors.unread, read) &&
+                AllIn(tensors.outputs, made) && AllIn(tensors.early_outputs, made) &&
+                AllIn(tensors.inner, made) && AllIn(tensors.spent, made_),
+            "a partition has a tensor that is not its own");
+  }
+
+  // Replaces the name of a block with its address, and returns its size.
+  uint64_t Locate(int64_t& word) const {
+    if (word >= 0) {
+      Require(static_cast<uint64_t>(word) < blocks_.size(), "a block of weights does not exist");
+      const SavedIndex::Block& block = blocks_[word];
+      word = reinterpret_cast<uintptr_t>(weights_ + block.offset);
+      return block.size_bytes;
+    }
+    Require(~word <= INT32_MAX && read_.count(~word), "a constant does not exist");
+    const tflite::Tensor& tensor = description_.tensor(~word);
+    Require(tensor.allocation_type == tflite::kMmapRo, "a table is not constant");
+    word = reinterpret_cast<uintptr_t>(tensor.data);
+    return tensor.size_bytes;
+  }
+
+  void Bind(SavedPlan& saved, const PartitionTensors& tensors) const {
+    const size_t inputs = tensors.inputs.size(), outputs = tensors.outputs.size();
+    Require(saved.key.size() == inputs + 2 * tensors.value_inputs.size(), "a plan has other inputs");
+    if (!saved.refusal.empty()) return;
+    Require(saved.output_shapes.size() == outputs && saved.output_values.size() == outputs,
+            "a plan has other outputs");
+    std::vector<uint64_t> sizes;
+    for (size_t i = 0; i < inputs; ++i)
+      sizes.push_back(SizeBytes(description_.tensor(tensors.inputs[i]), saved.key[i]));
+    for (size_t i = 0; i < outputs; ++i)
+      sizes.push_back(SizeBytes(description_.tensor(tensors.outputs[i]), saved.output_shapes[i]));
+    try {
+      const Plan plan(saved.words.data(), saved.words.size());
+      Require(plan.input_count() == inputs && plan.output_count() == outputs &&
+                  plan.most_threads() <= saved.threads,
+              "a plan does not fit its partition");
+      for (size_t i = 0; i < plan.weight_count(); ++i)
+        sizes.push_back(Locate(saved.words[Plan::kHeaderWords + i]));
+      plan.CheckOffsets(sizes, saved.table_refs);
+      if (!MayUse(plan.cores())) throw Unusable("it was made for cores that this process may not use");
+    } catch (const Unusable&) {
+      throw;
+    } catch (const std::runtime_error& error) {
+      Require(false, error.what());
+    }
+  }
+
+  const std::vector<SavedIndex::Block>& blocks_;
+  const char* const weights_;
+  const Description& description_;
+  std::map<int, const tflite::Node*> nodes_;
+  std::set<int> read_, made_;
+};
+
+std::string ShapesAsText(const Lists& key, size_t count) {
+  std::string text;
+  for (size_t i = 0; i < count; ++i) {
+    text += i ? ", [" : "[";
+    for (const int extent : key[i]) text += (text.back() == '[' ? "" : ", ") + std::to_string(extent);
+    text += "]";
+  }
+  return text;
+}
+
+}  // namespace
+
+Reused Reuse(std::shared_ptr<const SavedFile> file, const Description& description, int position,
+             bool are_stored) {
+  Reused reused{file, FindSubgraph(file->index(), description, position, are_stored)};
+  Binder(*file, description).Bind(reused.subgraph);
+  return reused;
+}
+
+const SavedPlan* FindPlan(const SavedPartition& partition, const Lists& key, int threads) {
+  for (const SavedPlan& plan : partition.plans) {
+    if (plan.key == key && plan.threads == threads) return &plan;
+  }
+  return nullptr;
+}
+
+NotSaved WhyNoPlan(const SavedPartition& partition, const Lists& key, int threads) {
+  for (const SavedPlan& plan : partition.plans) {
+    if (plan.key != key) continue;
+    return NotSaved("it was made for " + std::to_string(plan.threads) +
+                    (plan.threads == 1 ? " thread" : " threads") + ", not " + std::to_string(threads));
+  }
+  return NotSaved("it was made for other shapes than " + ShapesAsText(key, partition.tensors.inputs.size()));
+}
+
+void RequirePlans(const SavedSubgraph& subgraph, tflite::Context* context, int threads) {
+  if (subgraph.nodes.empty()) return;
+  tflite::DelegateParams* parts = nullptr;
+  int count = 0;
+  const auto status =
+      context->PreviewDelegatePartitioning(context, MakeArray(subgraph.nodes).get(), &parts, &count);
+  bool is_cut_alike = status == tflite::kOk && static_cast<size_t>(count) == subgraph.partitions.size();
+  for (int i = 0; is_cut_alike && i < count; ++i) {
+    is_cut_alike = std::any_of(subgraph.partitions.begin(), subgraph.partitions.end(), [&](const auto& each) {
+      return Equal(parts[i].nodes, each.nodes) && Equal(parts[i].outputs, each.leaving);
+    });
+  }
+  if (!is_cut_alike) throw Unusable("this interpreter cuts the model into other partitions");
+
+  for (const SavedPartition& partition : subgraph.partitions) {
+    const PartitionTensors& tensors = partition.tensors;
+    if (tensors.outputs.empty()) continue;
+    Lists key;
+    for (const int index : tensors.inputs) key.push_back(ToVector(context->tensors[index].dims));
+    const SavedPlan* plan = FindPlan(partition, key, threads);
+    if (!plan) throw WhyNoPlan(partition, key, threads);
+    if (!plan->refusal.empty()) throw Unusable(plan->refusal);
+    for (size_t i = 0; i < tensors.outputs.size(); ++i) {
+      Require(Equal(context->tensors[tensors.outputs[i]].dims, plan->output_shapes[i]),
+              "an output has another shape");
+    }
+  }
+}
+
+}  // namespace tercel

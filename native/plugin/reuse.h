@@ -1,0 +1,35 @@
+// Finds a subgraph in a saved plan, and checks each index and offset in it against the model before any is
+// used.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "plugin/describe.h"
+#include "plugin/saved_file.h"
+#include "plugin/tflite_abi.h"
+
+namespace tercel {
+
+struct Reused {
+  std::shared_ptr<const SavedFile> file;
+  SavedSubgraph subgraph;  // its plans have the addresses of their weights
+};
+
+constexpr int kAnyPosition = -1;
+
+// Throws Unusable. If the shapes `are_stored`, and not yet the real ones, they must be as when the file was
+// saved: the compiler would make the same claim then, should it be needed later.
+Reused Reuse(std::shared_ptr<const SavedFile> file, const Description& description, int position,
+             bool are_stored);
+
+// The plan for these inputs and threads, or null.
+const SavedPlan* FindPlan(const SavedPartition& partition, const Lists& key, int threads);
+// For when there is none.
+NotSaved WhyNoPlan(const SavedPartition& partition, const Lists& key, int threads);
+
+// Throws Unusable unless each partition that TFLite would make has a plan for the shapes that its tensors
+// have.
+void RequirePlans(const SavedSubgraph& subgraph, tflite::Context* context, int threads);
+
+}  // namespace tercel
