@@ -1,12 +1,26 @@
 """TRANSPOSE_CONV, in every arithmetic."""
 
+import struct
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import tercel
-from support import FUSED_ACTIVATIONS, WINOGRAD_TOLERANCE, check, noise, reference, run, run_claimed
+from support import (
+    FUSED_ACTIVATIONS,
+    WINOGRAD_TOLERANCE,
+    Interpreter,
+    assert_close,
+    check,
+    delegated,
+    noise,
+    reference,
+    run,
+    run_claimed,
+    unclaimed,
+)
 
 
 def transposed(shape, filters, size, stride, padding, extra=(0, 0), kind="float32", bias=True, activation="NONE"):
@@ -78,3 +92,22 @@ def test_dynamic_range(backend, size):
     (expected,) = run(reference(exact), [image])
     step = np.ptp(image) / 255
     np.testing.assert_allclose(output, expected, rtol=0, atol=step / 2 * np.abs(weights).sum((1, 2, 3)).max())
+
+
+def mediapipe(size, stride, padding=1):
+    network = tercel.Network()
+    inputs = network.input((2, 5, 7, 9)), noise((3, *size, 9)), noise((3,))
+    options, shape = struct.pack("3i", padding, stride[1], stride[0]), (2, 5 * stride[0], 7 * stride[1], 3)
+    network.output(network.op("Convolution2DTransposeBias", *inputs, shape=shape, custom_options=options))
+    return network.to_bytes()
+
+
+@pytest.mark.runtime("ai-edge-litert")
+@pytest.mark.parametrize(("size", "padding"), [((2, 2), 1), ((3, 2), 2)], ids=str)
+def test_mediapipes_form_agrees_with_xnnpack_which_alone_has_it(backend, size, padding):
+    model, inputs = mediapipe(size, size, padding), [noise((2, 5, 7, 9))]
+    assert_close(run_claimed(model, backend, inputs)[0], run(Interpreter(model_content=model), inputs)[0])
+
+
+def test_mediapipes_form_is_declined_where_windows_overlap():
+    assert unclaimed(delegated(mediapipe((4, 4), (2, 2)))) == ["Convolution2DTransposeBias"]

@@ -9,7 +9,7 @@ import numpy as np
 
 from tercel.graph.constant import Array
 from tercel.graph.ir import Node, Quantization, Tensor
-from tercel.graph.ops.transposed import as_convolution, cropping_of, strides_of
+from tercel.graph.ops.transposed import MEDIAPIPE_TRANSPOSED, as_convolution, as_transposed, cropping_of, strides_of
 from tercel.graph.ops.volumes import POOLINGS_3D, volume_window
 from tercel.passes.editor import Editor
 from tercel.records import NamedTuple
@@ -120,6 +120,8 @@ def _phase_convolution(node: Node, rows: _Phases, columns: _Phases) -> Node:
 
 def decompose_transposed_convolutions(editor: Editor) -> None:
     """Each phase of the stride is an ordinary convolution with its share of the taps. INTERLEAVE puts them together."""
+    for node in editor.nodes(MEDIAPIPE_TRANSPOSED):
+        editor.replace([node], [as_transposed(node)])
     for node in editor.nodes("TRANSPOSE_CONV"):
         filters, *size, _ = node.input(1).shape
         cropping, strides = cropping_of(node), strides_of(node)

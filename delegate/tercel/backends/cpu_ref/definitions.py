@@ -13,6 +13,7 @@ from tercel.backends.quantization import STORED_RANGES, is_dynamic_range, quanti
 from tercel.graph.constant import Array
 from tercel.graph.ir import Node
 from tercel.graph.ops.activations import FUSED_ACTIVATION, activation_bounds
+from tercel.graph.ops.transposed import MEDIAPIPE_TRANSPOSED, as_transposed
 
 # A definition takes the node and then its inputs. It gives one array, or a list if the operator has several outputs.
 _Definition = Callable[..., "Array | list[Array]"]
@@ -41,6 +42,8 @@ def evaluate(node: Node, inputs: Sequence[Array | None]) -> list[Array]:
     An elementwise node takes inputs of any shapes, whatever those of its tensors, so that it can be tabulated.
     """
     assert not node.epilogue, "an epilogue belongs to the backend that fused it"
+    if node.op == MEDIAPIPE_TRANSPOSED:
+        return evaluate(as_transposed(node), [None, inputs[1], inputs[0], inputs[2]])
     if node.op == "TRANSPOSE_CONV":
         return evaluate(*equivalent_convolution(node, list(inputs)))
     any_shape = node.op in elementwise.DEFINITIONS

@@ -9,7 +9,7 @@ from tercel.backends.forms.rows import FLOAT, INT8, QUANTIZED, rows
 from tercel.backends.quantization import WEIGHTED_OPS
 from tercel.backends.quantized_conditions import quantization_conditions
 from tercel.backends.support import Condition, Row
-from tercel.graph.ops.transposed import as_convolution
+from tercel.graph.ops.transposed import MEDIAPIPE_TRANSPOSED, as_convolution, spreads_each_pixel
 from tercel.graph.ops.volumes import POOLINGS_3D, read_pooling_options
 
 _WEIGHTED = " ".join(WEIGHTED_OPS)
@@ -17,6 +17,7 @@ _POOLING_OPTIONS = Condition(
     "options with NDHWC, SAME or VALID padding, and a ksize and strides of [1, depth, height, width, 1]",
     lambda node: read_pooling_options(bytes(node.attrs.get("custom_options", b""))) is not None,
 )
+_SPREADS_EACH_PIXEL = Condition("a window as large as its stride", spreads_each_pixel)
 
 
 def _as_convolution(condition: Condition) -> Condition:
@@ -43,6 +44,7 @@ ROWS = (
     _transposed("int32, T, T, T? -> T", FLOAT),
     _transposed("int32, T, T, int32? -> T", QUANTIZED),
     _transposed("int32, int8, T, T? -> T", FLOAT),
+    Row(MEDIAPIPE_TRANSPOSED, "T, T, T -> T", FLOAT, (CONSTANT_WEIGHTS, _SPREADS_EACH_PIXEL)),
     row("CONV_3D", "T, T, T? -> T", CONSTANT_WEIGHTS),
     *rows("BATCH_MATMUL", "T, T -> T", FLOAT, INT8),
     *rows("BATCH_MATMUL", "T, int8 -> T", FLOAT),

@@ -1,13 +1,20 @@
-"""TRANSPOSE_CONV, whose inputs are the output's shape, the filters, the image and a bias."""
+"""TRANSPOSE_CONV, whose inputs are the output's shape, the filters, the image and a bias; and MediaPipe's form."""
 
 from __future__ import annotations
 
+import struct
+
+import numpy as np
+
 from tercel.errors import ShapeError
-from tercel.graph.ir import Node, Shape
+from tercel.graph.ir import Node, Shape, Tensor
 from tercel.graph.operator import Operator
 from tercel.graph.ops.activations import FUSED_ACTIVATION
 from tercel.graph.ops.shapes import check_bias, integers, shape_of_rank
 from tercel.graph.ops.windows import STEPS
+
+# Its inputs are the image, the filters and a bias. Only a window as large as its stride is taken, which crops nothing.
+MEDIAPIPE_TRANSPOSED = "Convolution2DTransposeBias"
 
 
 def as_convolution(node: Node) -> Node:
@@ -44,4 +51,27 @@ def _transposed(node: Node) -> list[Shape]:
     return [(batch, *shape[1:])]
 
 
-OPERATORS = (Operator("TRANSPOSE_CONV", _transposed, (*STEPS, FUSED_ACTIVATION), 5, shape_inputs=(0,)),)
+def spreads_each_pixel(node: Node) -> bool:
+    """Whether MediaPipe's options, a padding and the strides, turn each pixel into a block of the filter's size."""
+    options, shapes = node.attrs.get("custom_options", b""), [each.shape for each in (*node.reads()[:2], node.output)]
+    if len(options) != struct.calcsize("3i") or any(len(shape) != 4 for shape in shapes):
+        return False
+    padding, stride_w, stride_h = struct.unpack("3i", options)
+    image, window, output = (shape[1:3] for shape in shapes)
+    # XNNPACK goes by the stored shape of the output.
+    return padding in (1, 2) and window == (stride_h, stride_w) and output == (image[0] * stride_h, image[1] * stride_w)
+
+
+def as_transposed(node: Node) -> Node:
+    """The TRANSPOSE_CONV that does the same as MediaPipe's operator."""
+    batch, height, width, _ = shape_of_rank(node, 0, 4, "input")
+    filters, stride_h, stride_w, _ = node.input(1).shape
+    shape = Tensor.of(np.array([batch, height * stride_h, width * stride_w, filters], np.int32))
+    attrs = {"padding": "VALID", "stride_h": stride_h, "stride_w": stride_w, FUSED_ACTIVATION.name: "NONE"}
+    return node.changed(op="TRANSPOSE_CONV", inputs=[shape, node.input(1), node.input(), node.input(2)], attrs=attrs)
+
+
+OPERATORS = (
+    Operator("TRANSPOSE_CONV", _transposed, (*STEPS, FUSED_ACTIVATION), 5, shape_inputs=(0,)),
+    Operator(MEDIAPIPE_TRANSPOSED, lambda node: _transposed(as_transposed(node))),
+)
