@@ -102,12 +102,15 @@ std::shared_ptr<const SavedFile> Claim::OpenSaved() const {
 // The delegate's flags are 0 here, so TFLite has given every tensor its real shape, and comes again on a
 // resize.
 void Claim::MakeWithoutPython(tflite::Context* context, const Description& description) {
+  std::string where;
   try {
     Reused reused = Reuse(OpenSaved(), description, kAnyPosition, false);
+    if (reused.file->index().subgraphs.size() > 1)
+      where = " of subgraph " + std::to_string(reused.subgraph.position);
     RequirePlans(reused.subgraph, context, options_.ThreadsFor(*context));
     Adopt(std::move(reused));
   } catch (const Unusable& why) {
-    options_.SayUnused(why);
+    options_.SayUnused(why, 0, where);
   }
 }
 

@@ -28,13 +28,13 @@ void Options::Say(Severity severity, const std::string& text, const std::string&
   Log(severity, text, once, 0);
 }
 
-void Options::SayUnused(const Unusable& why, int64_t inspection) const {
+void Options::SayUnused(const Unusable& why, int64_t inspection, const std::string& where) const {
   const bool is_expected = has_python_ && settings_.saves() && dynamic_cast<const NotSaved*>(&why);
   if (!has_python_) {
     const std::lock_guard lock(mutex_);
     if (std::exchange(last_reason_, why.what()) == why.what()) return;
   }
-  const char* instead = has_python_ ? "compiling afresh" : "TFLite runs every operator";
+  const std::string instead = has_python_ ? "compiling afresh" : "TFLite runs every operator" + where;
   Log(is_expected ? kInfo : kWarning,
       "the saved plan " + settings_.path() + " is not used, because " + why.what() + "; " + instead, "",
       inspection);

@@ -37,7 +37,8 @@ class Options {
   void Say(Severity severity, const std::string& text, const std::string& once = "") const;
   // Says why the saved plan is passed over: once for each `inspection`'s model, or without Python each new
   // reason.
-  void SayUnused(const Unusable& why, int64_t inspection = 0) const;
+  // `where` follows "every operator".
+  void SayUnused(const Unusable& why, int64_t inspection = 0, const std::string& where = "") const;
 
  private:
   void Log(Severity severity, const std::string& text, const std::string& once, int64_t inspection) const;

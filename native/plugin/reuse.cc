@@ -1,12 +1,12 @@
 #include "plugin/reuse.h"
 
 #include <algorithm>
-#include <cstring>
 #include <iterator>
 #include <map>
 #include <set>
 #include <utility>
 
+#include "plugin/digest.h"
 #include "plugin/int_array.h"
 #include "runtime/plan.h"
 
@@ -36,6 +36,14 @@ uint64_t SizeBytes(const tflite::Tensor& tensor, const std::vector<int>& shape) 
   return static_cast<uint64_t>(elements) * (type < std::size(kItemBytes) ? kItemBytes[type] : 0);
 }
 
+// A file's digest of the graph takes in the sizes of the parameters, since nothing here could check them
+// otherwise.
+uint64_t WithSizes(uint64_t graph, const std::vector<std::string>& parameters) {
+  std::vector<uint64_t> words{graph};
+  for (const std::string& each : parameters) words.push_back(each.size());
+  return Digest(words.data(), words.size() * sizeof(uint64_t));
+}
+
 // The nodes are known to be the same operators in the same versions, so their structs are as long as these.
 bool HasParameters(const Description& description, const std::vector<std::string>& parameters) {
   const auto& operations = description.operations();
@@ -44,9 +52,7 @@ bool HasParameters(const Description& description, const std::vector<std::string
     const auto* actual = static_cast<const char*>(operations[i].node->builtin_data);
     const std::string& saved = parameters[i];
     if (saved.size() > (actual ? kMaxParameterBytes : 0)) return false;
-    for (size_t byte = 0; byte < saved.size(); ++byte) {
-      if (saved[byte] != actual[byte]) return false;
-    }
+    if (actual && saved.compare(0, saved.npos, actual, saved.size()) != 0) return false;
   }
   return true;
 }
@@ -58,7 +64,8 @@ const SavedSubgraph& FindSubgraph(const SavedIndex& index, const Description& de
   for (const SavedSubgraph& subgraph : index.subgraphs) {
     const Fingerprint& saved = subgraph.fingerprint;
     if (position != kAnyPosition && position != subgraph.position) continue;
-    if (saved.graph != actual.graph || !HasParameters(description, subgraph.parameters)) continue;
+    if (saved.graph != WithSizes(actual.graph, subgraph.parameters)) continue;
+    if (!HasParameters(description, subgraph.parameters)) continue;
     if (saved.weights != actual.weights) {
       reason = "it was made for other weights";
     } else if (are_stored && saved.stored != actual.stored) {
@@ -194,6 +201,7 @@ const SavedPlan* FindPlan(const SavedPartition& partition, const Lists& key, int
 }
 
 NotSaved WhyNoPlan(const SavedPartition& partition, const Lists& key, int threads) {
+  if (partition.plans.empty()) return NotSaved("this part of the model had not run when it was saved");
   for (const SavedPlan& plan : partition.plans) {
     if (plan.key != key) continue;
     return NotSaved("it was made for " + std::to_string(plan.threads) +

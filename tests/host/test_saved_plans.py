@@ -13,6 +13,8 @@ from host.models import branching, dense, loop, mixed, through_tflite, unique
 from host.saved_plans import OPTIONS, STATIC_MODELS, assert_as_compiled, convolutions, loading, look_up, reasons, save
 from host.test_shape_values import flattened, framed
 from support import load_delegate, noise, run
+from tercel.formats.network import graph_of
+from tercel.formats.writer import Signature, write_model
 from tercel.host import saved_format, saving
 from tercel.host.report import observe
 
@@ -254,6 +256,19 @@ def test_what_cannot_be_saved_still_runs(tmp_path, logged):
     assert sorted(os.listdir(tmp_path)) == ["model.tflite", "pipe"]
     load_delegate(tercel.library_path(), SAVING)
     assert "no effect without cached-network-filepath" in logged()[-1][1]
+
+
+def test_a_signature_is_compiled_with_its_shapes(tmp_path, path, requests):
+    model = write_model([graph_of(dense()), graph_of(mixed())], [Signature("first", 0), Signature("second", 1)])
+    (tmp_path / "model.tflite").write_bytes(model)
+    tercel.compile(tmp_path / "model.tflite", path, signature="second", shapes=(3, 8), options=OPTIONS)
+    outputs = []
+    for options in ({"cached-network-filepath": ""}, {}):
+        requests.clear()
+        runner = loading(model, path, options).get_signature_runner("second")
+        outputs += runner(**dict.fromkeys(runner.get_input_details(), noise((3, 8)))).values()
+    assert requests == []
+    assert np.array_equal(*outputs)
 
 
 def test_the_command(tmp_path, path, requests):

@@ -131,6 +131,11 @@ def _digest(content: Array) -> int:
     return prototype(("tercel_digest", native()))(content.ctypes.data, content.size)
 
 
+def with_sizes(graph_digest: int, parameters: Sequence[bytes]) -> int:
+    """The digest of a graph as a file has it. It vouches for how much of each node's parameters may be read."""
+    return ctypes.c_int64(_digest(np.array([graph_digest, *map(len, parameters)], np.int64).view(np.uint8))).value
+
+
 def seal(content: bytearray) -> None:
     """Sets the checksums."""
     *first, weights_offset, _ = HEADER.unpack_from(content)

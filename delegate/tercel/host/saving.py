@@ -114,13 +114,14 @@ class Saver:
 
     def add_subgraph(self, claim: Claim, request: Record, position: int) -> None:
         graph, weights, stored = request["fingerprint"]
+        parameters = list(_parameters(claim, request))
         self._summaries.append(log.summarize(claim))
         self.subgraphs[position] = SavedSubgraph(
             position,
-            graph,
+            saved_format.with_sizes(graph, parameters),
             weights,
             stored,
-            list(_parameters(claim, request)),
+            parameters,
             why_dynamic(claim.subgraph),
             claim.nodes,
             *claim.kept_by_tflite(),
