@@ -18,7 +18,7 @@ if(TERCEL_SANITIZE)
   add_compile_definitions(TERCEL_SANITIZE)
 endif()
 
-file(GLOB host_sources CONFIGURE_DEPENDS native/plugin/*.cc native/runtime/*.cc)
+file(GLOB host_sources CONFIGURE_DEPENDS native/opencl/*.cc native/plugin/*.cc native/runtime/*.cc)
 file(GLOB kernel_sources CONFIGURE_DEPENDS native/kernels/*.cc)
 
 add_library(tercel SHARED ${host_sources})

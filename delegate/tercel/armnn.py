@@ -15,8 +15,6 @@ NO_EFFECT = {
     "debug-data": "`tercel precision` shows each tensor",
     "internal-profiling-detail": "the profile has one level of detail",
     "dynamic-backends-path": "only the built-in backends are loaded",
-    "gpu-tuning-level": _NO_GPU,
-    "gpu-tuning-file": _NO_GPU,
     "gpu-mlgo-tuning-file": _NO_GPU,
     "gpu-enable-profiling": _NO_GPU,
     "gpu-kernel-profiling-enabled": _NO_GPU,

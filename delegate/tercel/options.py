@@ -57,6 +57,9 @@ class Options:
     enable_internal_profiling: bool = False
     serialize_to_dot: str = ""  # a path
     disabled_optimizations: tuple[str, ...] = ()  # some of OPTIMIZATIONS
+    gpu_device: str = ""  # a number, or part of a name
+    gpu_tuning_level: int = 0
+    gpu_tuning_file: str = ""  # a path
     tuning_file: str = ""  # a path
     chooser: Chooser | None = None  # None leaves every choice at its default
     notes: tuple[str, ...] = field(default=(), compare=False)  # for the user: what was given, and has no effect
@@ -136,6 +139,12 @@ def _thread_count(text: str) -> int | None:
     return int(text) or None
 
 
+def _tuning_level(text: str) -> int:
+    """Scripts that run on the CPU may give any value, so one that is no level counts as 0."""
+    number = re.fullmatch(r"\+?0*([0-3])(\.0*)?", text)
+    return int(number[1]) if number else 0
+
+
 def _affinity(text: str) -> str | tuple[int, ...]:
     if text.lower() in ("auto", "true", "on", "yes"):
         return "auto"
@@ -170,6 +179,9 @@ def _readers(backends: Iterable[str], isas: Iterable[str]) -> dict[str, Reader]:
         "enable-internal-profiling": _boolean,
         "serialize-to-dot": _dot_file,
         "tuning-file": str,
+        "gpu-device": str,
+        "gpu-tuning-level": _tuning_level,
+        "gpu-tuning-file": str,
         "disabled-optimizations": lambda text: _list_of(_one_of(OPTIMIZATIONS))(text) if text else (),
     }
 

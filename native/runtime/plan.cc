@@ -6,6 +6,7 @@
 #include <stdexcept>
 #include <string_view>
 
+#include "opencl/commands.h"
 #include "runtime/isa.h"
 
 namespace tercel {
@@ -24,7 +25,9 @@ void Copy(const void* raw, const Task& task) {
   std::memmove(task.At<char>(args.to), task.At<char>(args.from), args.size_bytes);
 }
 
-const Kernel kRuntimeKernels[] = {{"callback", nullptr, "{ Int number; }"}, {"copy", Copy, kCopyArgsLayout}};
+const Kernel kRuntimeKernels[] = {{"callback", nullptr, "{ Int number; }"},
+                                  {"copy", Copy, kCopyArgsLayout},
+                                  {"opencl", opencl::RunCommand, opencl::kCommandArgsLayout}};
 
 void Require(bool condition, const char* message) {
   if (!condition) throw std::runtime_error(message);
@@ -94,6 +97,7 @@ void Plan::CheckOffsets(const std::vector<uint64_t>& sizes, const std::vector<in
   };
   for (size_t i = 0; i < steps_.size(); ++i) {
     Require(steps_[i].kernel, "the plan has a step that needs Python");
+    Require(steps_[i].kernel != opencl::RunCommand, "the plan has a step that needs a GPU");
     const std::string_view layout = layouts_[i];
     const int64_t* argument = steps_[i].args;
     bool is_ref = false;

@@ -38,9 +38,9 @@ class Plan {
   Plan(const Plan&) = delete;
   Plan& operator=(const Plan&) = delete;
 
-  // For a plan from a file. Throws std::runtime_error if a step needs Python, or a Ref points outside its
-  // buffer. `sizes` has the bytes of each input, output and weight block, and `table_refs` the table words
-  // that are Refs.
+  // For a plan from a file. Throws std::runtime_error if a step needs Python or a GPU, or a Ref points
+  // outside its buffer. `sizes` has the bytes of each input, output and weight block, and `table_refs` the
+  // table words that are Refs.
   void CheckOffsets(const std::vector<uint64_t>& sizes, const std::vector<int64_t>& table_refs) const;
 
   uint64_t arena_bytes() const { return words_[1]; }

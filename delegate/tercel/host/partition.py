@@ -101,6 +101,8 @@ class Partition:
         plan = compile_graph(graph, options, self._claim.slabs)
         self._hold_weights(plan)
         self._report.plan = plan
+        for warning in plan.warnings:
+            log(options, WARNING, warning, once=warning)
         if self._claim.options.serialize_to_dot:
             from tercel.host import dot  # only here, since loading the delegate should be quick
 

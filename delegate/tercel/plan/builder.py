@@ -39,6 +39,7 @@ class KernelId(NamedTuple):
 
 _CALLBACK = KernelId(-1, 0, "numpy")
 _COPY = KernelId(-1, 1, "copy")
+OPENCL = KernelId(-1, 2, "opencl")
 
 
 def _contents(slots_address: int, ref: Ref, tensor: Tensor, writable: bool = False) -> Array:
@@ -50,13 +51,16 @@ class PlanBuilder:
     """A buffer lives from the first step that refers to it until the last."""
 
     def __init__(self, graph: Graph, slabs: Slabs | None = None) -> None:
-        self._graph = graph
+        self.graph = graph
+        self.subgraph = slabs or Slabs()  # the same object for the plans of a subgraph, which never run at once
+        self.warnings: list[str] = []  # for the user
+        self._kept: list[object] = []
         self._refs = {
             tensor: Ref(Buffer(0, FIRST_INPUT_SLOT + position))  # SHAPE may read a type that has no size
             for position, tensor in enumerate(graph.inputs)
         }
         self._first_weight_slot = FIRST_INPUT_SLOT + len(graph.inputs) + len(graph.outputs)
-        self._store = WeightStore(slabs)
+        self._store = WeightStore(self.subgraph)
         self._weights: dict[str, tuple[PackedWeights, Ref]] = {}
         self._own_keys: set[str] = set()
         self._buffers: list[Buffer] = []
@@ -134,6 +138,10 @@ class PlanBuilder:
             self._relocated[self.ref(tensor).buffer] = target
         return can_move
 
+    def keep(self, *objects: object) -> None:
+        """Has them live as long as the plan, whose steps point at them."""
+        self._kept += objects
+
     def skip(self, node: Node, why: str) -> None:
         self._removed.update(dict.fromkeys(node.sources, why))
 
@@ -168,7 +176,7 @@ class PlanBuilder:
         self._callbacks.append(callback)
 
     def finish(self, removed: dict[int, str], placement: Placement) -> Plan:
-        graph = self._graph
+        graph = self.graph
         for position, tensor in enumerate(graph.outputs):
             self._bind_output(tensor, FIRST_INPUT_SLOT + len(graph.inputs) + position)
         arena_bytes = self._place_buffers()
@@ -189,6 +197,8 @@ class PlanBuilder:
             threads=placement.threads,
             table_refs=[position for position, word in enumerate(self._table_words) if type(word) is Ref],
             creation={"packing": (self._store.packed_count, self._store.packing_seconds)},
+            kept=self._kept,
+            warnings=self.warnings,
             graph=graph,
             step_nodes=self._step_nodes,
         )

@@ -37,6 +37,8 @@ class Plan:
     threads: int  # the most that it may use
     table_refs: list[int] = field(default_factory=list)  # the positions of the table words that are Refs
     creation: dict[str, tuple[int, float]] = field(default_factory=dict)  # by phase: calls and seconds
+    kept: list[object] = field(default_factory=list)  # what else its steps point at, such as a device's buffers
+    warnings: list[str] = field(default_factory=list)
     # For profiles and drawings only, and else dropped: the graph after the passes, and each step's node in it.
     graph: Graph | None = None
     step_nodes: list[Node] = field(default_factory=list)  # a copy to an output has a node of its own

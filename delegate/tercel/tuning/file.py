@@ -72,20 +72,28 @@ def _key(device: str, entry: Document, name: str) -> Key:
     return Key(Layer(device, entry["target"], entry["layer"]), entry["threads"], name)
 
 
-def load_choices(path: str) -> tuple[SavedChoices | None, list[str]]:
-    """The file's choices, or else a warning."""
-    try:
-        devices = read_document(path)["devices"]
-        if cpu_identity() not in devices:
-            raise TercelError(f"it was not made on this kind of CPU, {cpu_identity()}")
-    except TercelError as error:
-        return None, [f"the tuning file {path} is not used, because {error}"]
-    values = {
+def values_in(document: Document) -> dict[Key, object]:
+    return {
         _key(device, entry, name): value
-        for device, entries in devices.items()
+        for device, entries in document["devices"].items()
         for entry in entries
         for name, value in entry["choices"].items()
     }
+
+
+def encode(document: Document) -> bytes:
+    return f"{json.dumps(document, indent=1)}\n".encode()
+
+
+def load_choices(path: str) -> tuple[SavedChoices | None, list[str]]:
+    """The file's choices, or else a warning."""
+    try:
+        document = read_document(path)
+        if cpu_identity() not in document["devices"]:
+            raise TercelError(f"it was not made on this kind of CPU, {cpu_identity()}")
+    except TercelError as error:
+        return None, [f"the tuning file {path} is not used, because {error}"]
+    values = values_in(document)
     return SavedChoices(digest(list(values.items())), values), []
 
 

@@ -1,0 +1,1 @@
+// Comes before every program.
