@@ -117,6 +117,11 @@ def sum_factor(node: Node) -> np.float32:
     return scale_ratio(node.input(), node.output) / np.float32(reduced_count(node) if node.op == "MEAN" else 1)
 
 
+def softmax_powers(beta: float) -> Array:
+    """The exponential for each distance below a row's peak, in units of 2**-30. `beta` includes the input's scale."""
+    return np.rint(np.exp(np.arange(256) * -beta) * 2**30).astype(np.int32)
+
+
 def product_rescaling(node: Node) -> tuple[int, int]:
     """The multiplier of 15 bits and the right shift that TFLite's int8 REDUCE_PROD applies once for each factor."""
     fraction, exponent = math.frexp(node.input().affine.scale / node.output.affine.scale ** (1 / reduced_count(node)))

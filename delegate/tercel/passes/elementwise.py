@@ -5,6 +5,8 @@ An elementwise operator becomes a MAP: a node that copies its input and has all 
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from tercel.graph.constant import Array
@@ -28,6 +30,7 @@ ELEMENTWISE = (*UNARY, *BINARY, *_CLAMPING, "GELU", "LEAKY_RELU")
 _POWERS = {2: "square", 3: "cube", -1: "reciprocal", 0.5: "half_power", -0.5: "minus_half_power"}
 _COMMUTATIVE = ("add", "mul", "squared_difference", "equal", "not_equal", "logical_and", "logical_or", "xor")
 _MIRRORED = {"less": "greater", "greater": "less", "less_equal": "greater_equal", "greater_equal": "less_equal"}
+_CLAMP_NAMES: dict[tuple[float, ...], str] = {(0.0, np.inf): "relu", (0.0, 6.0): "relu6"}
 _REVERSED = "_reversed"
 # A MAP of its own joins shorter rows than this, and so is faster than an epilogue.
 _LEAST_RESIZED_CHANNELS = 8
@@ -68,6 +71,16 @@ def is_matrix_map(node: Node) -> bool:
     """Whether the MAP's input has the output's size, and every operand follows it with two strides."""
     operands = (stage.operand for stage in node.epilogue if stage.operand)
     return node.input().size == node.output.size and all(operand_strides(t, node.output) for t in operands)
+
+
+def stage_names(stages: Iterable[Stage]) -> list[str]:
+    return [_CLAMP_NAMES.get(stage.numbers, "clamp") if stage.kind == "clamp" else stage.kind for stage in stages]
+
+
+def describe(node: Node) -> str:
+    names = stage_names(node.epilogue)
+    has_bias = node.op != "MAP" and node.optional(2) is not None
+    return " ".join(["bias", *names] if has_bias else names)
 
 
 def _clamp(activation: str, dtype: str) -> Stage:

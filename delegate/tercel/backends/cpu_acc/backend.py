@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from tercel.backends import quantized_stages
 from tercel.backends.base import Backend
 from tercel.backends.cpu_acc import (
     chain_step,
@@ -12,14 +13,13 @@ from tercel.backends.cpu_acc import (
     elementwise,
     matmul,
     pooling,
-    quantized_stages,
     volume,
 )
 from tercel.backends.cpu_acc.kernels import instruction_set
-from tercel.backends.cpu_acc.look_up_tables import make_look_up_tables
 from tercel.backends.cpu_acc.support import SUPPORT, slower_than_stock
 from tercel.backends.cpu_acc.workload import Workload
 from tercel.backends.families import find_in_families
+from tercel.backends.look_up_tables import make_look_up_tables
 from tercel.backends.quantization import is_dynamic_range
 from tercel.graph.ir import Graph, Node
 from tercel.passes import batch_norm, cleanup, decompose, dilation, layout, padding, pointwise, unsigned

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 
-from tercel.backends.cpu_acc.arithmetic import arithmetic_of
+from tercel.backends.arithmetic import arithmetic_of
 from tercel.backends.cpu_acc.chains import Chain, row_bytes, row_cycles, row_reads, seam_cycles
 from tercel.backends.cpu_acc.convolution import LOWERINGS as CONVOLUTIONS
 from tercel.backends.cpu_acc.convolution import is_one_banded_step

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 
-from tercel.backends.cpu_acc.arithmetic import weight_values
+from tercel.backends.arithmetic import weight_values
 from tercel.backends.cpu_acc.depthwise import add_depthwise, sums_exactly
 from tercel.backends.cpu_acc.gemm import Matrix, Product, add_product
 from tercel.backends.cpu_acc.panels import Panels

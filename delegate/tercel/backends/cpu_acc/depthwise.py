@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import numpy as np
 
-from tercel.backends.cpu_acc.arithmetic import (
+from tercel.backends.arithmetic import (
     arithmetic_of,
     bias_values,
     largest_filter_sum,
-    quantize_rows,
     weight_values,
 )
-from tercel.backends.cpu_acc.epilogue import describe, epilogue_table, per_channel
+from tercel.backends.cpu_acc.epilogue import epilogue_table, per_channel
 from tercel.backends.cpu_acc.kernels import l2_cache_bytes
+from tercel.backends.cpu_acc.rounding import quantize_rows
 from tercel.backends.cpu_acc.strided import Stride, add_copy
 from tercel.backends.cpu_acc.sweep import Axis, Sweep
 from tercel.backends.cpu_acc.workload import Workload, divide_up, even_size, sizes_near
 from tercel.graph.constant import Array, Constant, zero_padded
 from tercel.graph.cost import multiply_adds_of
 from tercel.graph.ir import Node, Tensor
+from tercel.passes.elementwise import describe
 from tercel.plan.builder import Word
 from tercel.plan.memory import Ref
 

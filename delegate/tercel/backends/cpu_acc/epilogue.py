@@ -2,31 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 import numpy as np
 
-from tercel.backends.cpu_acc.arithmetic import Arithmetic, bias_values
+from tercel.backends.arithmetic import Arithmetic, bias_values
 from tercel.backends.cpu_acc.kernels import real
 from tercel.backends.cpu_acc.workload import Workload
 from tercel.graph.constant import Array, Constant
 from tercel.graph.epilogue import Stage
-from tercel.graph.ir import Node
 from tercel.passes.elementwise import operand_strides
 from tercel.plan.builder import Word
 from tercel.plan.memory import Ref
-
-_CLAMP_NAMES: dict[tuple[float, ...], str] = {(0.0, np.inf): "relu", (0.0, 6.0): "relu6"}
-
-
-def stage_names(stages: Iterable[Stage]) -> list[str]:
-    return [_CLAMP_NAMES.get(stage.numbers, "clamp") if stage.kind == "clamp" else stage.kind for stage in stages]
-
-
-def describe(node: Node) -> str:
-    names = stage_names(node.epilogue)
-    has_bias = node.op != "MAP" and node.optional(2) is not None
-    return " ".join(["bias", *names] if has_bias else names)
 
 
 def stage_words(work: Workload, stage: Stage, strides: tuple[int, int] | None = None) -> list[Word]:

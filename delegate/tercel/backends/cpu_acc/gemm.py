@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from tercel.backends.cpu_acc.arithmetic import arithmetic_of, quantize_rows
-from tercel.backends.cpu_acc.epilogue import describe, epilogue_table
+from tercel.backends.arithmetic import arithmetic_of
+from tercel.backends.cpu_acc.epilogue import epilogue_table
 from tercel.backends.cpu_acc.kernels import l2_cache_bytes
 from tercel.backends.cpu_acc.multipliers import (
     Multiplier,
@@ -16,11 +16,13 @@ from tercel.backends.cpu_acc.multipliers import (
     starting_sums,
 )
 from tercel.backends.cpu_acc.panels import Panels
+from tercel.backends.cpu_acc.rounding import quantize_rows
 from tercel.backends.cpu_acc.sparse import SPARSE_KERNEL, skips_zeros, tile_bytes
 from tercel.backends.cpu_acc.sweep import Sweep
 from tercel.backends.cpu_acc.workload import Workload, divide_up, even_size, is_shared_by_rows, sizes_near
 from tercel.graph.constant import Constant
 from tercel.graph.cost import multiply_adds_of
+from tercel.passes.elementwise import describe
 from tercel.plan.builder import Word
 from tercel.plan.memory import ALIGNMENT, Ref, round_up
 from tercel.records import NamedTuple, dataclass

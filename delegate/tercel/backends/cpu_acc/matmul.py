@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from tercel.backends.cpu_acc.arithmetic import arithmetic_of, weight_values
+from tercel.backends.arithmetic import arithmetic_of, weight_values
 from tercel.backends.cpu_acc.convolution import add_direct
 from tercel.backends.cpu_acc.elementwise import add_stage
 from tercel.backends.cpu_acc.gemm import Matrix, Product, add_product

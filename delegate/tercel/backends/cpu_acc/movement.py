@@ -12,7 +12,7 @@ from tercel.graph.ir import Shape, Tensor
 from tercel.graph.ops.blocks import as_transposition
 from tercel.graph.ops.layout import mirrored_indices, padding_value, paddings_of, permutation_of
 from tercel.graph.ops.shapes import Margins, dense_strides, integers
-from tercel.graph.ops.slices import SLICING_OPS, parts_of, sliced_input
+from tercel.graph.ops.slices import SLICING_OPS, selections_of, sliced_input
 
 
 def _dense_target(sizes: Sequence[int], source_strides: Sequence[int]) -> list[Stride]:
@@ -68,16 +68,13 @@ def _lower_join(work: Workload) -> None:
 
 def _lower_slices(work: Workload) -> None:
     source = sliced_input(work.node)
-    strides = dense_strides(source.shape)
-    for part, output in zip(parts_of(work.node), work.node.outputs, strict=True):
+    for (start, sizes, steps), output in zip(selections_of(work.node), work.node.outputs, strict=True):
         if source.size == 0:  # a STRIDED_SLICE may take an index from an empty axis
             add_fill(work, work.plan.ref(output), [], output.size, padding_value(output))
         elif output.within:
             work.plan.skip(work.node, "its outputs are read in place")
         elif output.size:
-            steps = [indices.step * stride for indices, stride in zip(part, strides, strict=True)]
-            start = sum(indices.start * stride for indices, stride in zip(part, strides, strict=True))
-            _add_output(work, source, _dense_target(list(map(len, part)), steps), output, start)
+            _add_output(work, source, _dense_target(sizes, steps), output, start)
 
 
 def _add_interior(work: Workload, paddings: Margins) -> None:

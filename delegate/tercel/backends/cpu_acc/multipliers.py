@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tercel.backends.cpu_acc.arithmetic import arithmetic_of, bias_values, largest_magnitude
+from tercel.backends.arithmetic import arithmetic_of, bias_values, fits_half_precision, largest_magnitude
 from tercel.backends.cpu_acc.kernels import InstructionSet
 from tercel.backends.cpu_acc.panels import Panels
 from tercel.backends.cpu_acc.sparse import SPARSE_KERNEL, pack_terms
@@ -15,7 +15,6 @@ from tercel.plan.builder import Word
 from tercel.plan.memory import round_up
 from tercel.records import NamedTuple
 
-_LARGEST_HALF = 65504
 _BITS_BELOW_HALF = 0x1FFF  # of a float32
 _DEEPEST_FOLD = 768  # items: a folded product is one block
 # What a dot-product kernel adds to its inputs, to make them unsigned.
@@ -60,10 +59,7 @@ def dot_product_of(isa: InstructionSet) -> str | None:
 
 
 def uses_half_precision(work: Workload) -> bool:
-    weights = work.node.input(1).constant
-    if not work.options.reduce_fp32_to_fp16 or "gemm_float16" not in work.isa.kernels or weights is None:
-        return False
-    return arithmetic_of(work.node) == "float32" and largest_magnitude(weights) <= _LARGEST_HALF
+    return work.options.reduce_fp32_to_fp16 and "gemm_float16" in work.isa.kernels and fits_half_precision(work.node)
 
 
 def _changes_as_half(values: Array) -> Array:

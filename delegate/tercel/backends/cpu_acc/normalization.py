@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from tercel.backends.cpu_acc.kernels import real
 from tercel.backends.cpu_acc.workload import Workload, divide_up
+from tercel.backends.quantization import softmax_powers
 from tercel.plan.builder import Word
 
 _VECTOR_CYCLES = 12
@@ -31,7 +30,7 @@ def _lower_softmax(work: Workload) -> None:
         return _add_rows(work, {"beta": real(beta)})
     beta *= source.affine.scale
     args: dict[str, Word] = {
-        "powers": work.plan.array(np.rint(np.exp(np.arange(256) * -beta) * 2**30).astype(np.int32)),
+        "powers": work.plan.array(softmax_powers(beta)),
         "beta": real(beta),
         "zero_point": output.affine.zero_point,
         "scale": real(output.affine.scale),

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 
-from tercel.backends.cpu_acc.epilogue import describe
 from tercel.backends.cpu_acc.kernels import real
 from tercel.backends.cpu_acc.sweep import Sweep
 from tercel.backends.cpu_acc.workload import Workload, divide_up
+from tercel.passes.elementwise import describe
 from tercel.plan.builder import Word
 
 _KERNELS = {"MAX_POOL_2D": "max_pool", "AVERAGE_POOL_2D": "average_pool"}

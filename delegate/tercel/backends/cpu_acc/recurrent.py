@@ -6,7 +6,7 @@ import functools
 
 import numpy as np
 
-from tercel.backends.cpu_acc.arithmetic import Arithmetic
+from tercel.backends.arithmetic import Arithmetic
 from tercel.backends.cpu_acc.kernels import real
 from tercel.backends.cpu_acc.recurrent_weights import Matrix, gate_after_gate, pack_matrix
 from tercel.backends.cpu_acc.workload import Workload, divide_up, even_size

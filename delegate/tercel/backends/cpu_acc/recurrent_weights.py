@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tercel.backends.cpu_acc.arithmetic import Arithmetic
+from tercel.backends.arithmetic import Arithmetic
 from tercel.backends.cpu_acc.panels import Panels
 from tercel.backends.cpu_acc.workload import Workload
 from tercel.backends.fixed_point import Multiplier

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import itertools
-import math
-
 import numpy as np
 
 from tercel.backends.cpu_acc.elementwise import add_stage
 from tercel.backends.cpu_acc.kernels import real
-from tercel.backends.cpu_acc.quantized_stages import requantizer
 from tercel.backends.cpu_acc.strided import Stride, add_copy, add_fill
 from tercel.backends.cpu_acc.workload import Workload, divide_up
 from tercel.backends.cpu_ref import evaluate
 from tercel.backends.quantization import product_rescaling, sum_factor
+from tercel.backends.quantized_stages import requantizer
 from tercel.graph.epilogue import Stage
-from tercel.graph.ir import Shape, Tensor
-from tercel.graph.ops.reductions import REDUCTIONS, reduced_axes, reduced_count, searched_axis
+from tercel.graph.ir import Tensor
+from tercel.graph.ops.reductions import REDUCTIONS, reduced_axes, reduced_count, reduction_rounds, searched_axis
 from tercel.graph.ops.shapes import dense_strides
 from tercel.plan.builder import Word
 from tercel.plan.memory import Ref, round_up
@@ -25,21 +22,6 @@ from tercel.plan.memory import Ref, round_up
 _KERNELS = {"MEAN": "reduce_sum", "SUM": "reduce_sum", "REDUCE_ALL": "reduce_min", "REDUCE_ANY": "reduce_max"}
 # The sum of more bytes than this, less their zero point, may not fit 32 bits.
 _MOST_BYTES_IN_INT32 = 2**23
-
-
-def _rounds(shape: Shape, axes: tuple[int, ...]) -> list[tuple[int, int, int]]:
-    """[outer, length, inner] for each run of neighbouring axes that is reduced, the outermost first."""
-    lengths = [(axis in axes, length) for axis, length in enumerate(shape) if length != 1]
-    runs = [
-        (is_reduced, math.prod(n for _, n in run)) for is_reduced, run in itertools.groupby(lengths, lambda x: x[0])
-    ]
-    rounds, outer = [], 1
-    for position, (is_reduced, length) in enumerate(runs):
-        if is_reduced:
-            rounds.append((outer, length, math.prod(n for _, n in runs[position + 1 :])))
-        else:
-            outer *= length
-    return rounds or [(1, 1, outer)]
 
 
 def _add_round(
@@ -67,7 +49,7 @@ def _add_round(
 def _add_rounds(work: Workload, target: Ref, dtype: str, divisor: int = 1) -> None:
     """`dtype` is that of the results."""
     node, source = work.node, work.node.input()
-    *earlier, last = _rounds(source.shape, reduced_axes(node))
+    *earlier, last = reduction_rounds(source.shape, reduced_axes(node))
     later_kernel = f"{_KERNELS.get(node.op, node.op.lower())}_{'int8' if dtype == 'bool' else dtype}"
     kernel = later_kernel if dtype == source.dtype else f"reduce_sum_int8_to_{dtype}"
     values = work.plan.ref(source)
@@ -97,7 +79,7 @@ def _lower_quantized_product(work: Workload) -> None:
     """It rounds as it goes, so it takes one round, for which scattered axes are first brought together."""
     node, source, output = work.node, work.node.input(), work.node.output
     axes, values = reduced_axes(node), work.plan.ref(source)
-    sizes, *later = _rounds(source.shape, axes)
+    sizes, *later = reduction_rounds(source.shape, axes)
     if later:
         order = sorted(range(len(source.shape)), key=lambda axis: axis in axes)
         shape, strides = tuple(source.shape[axis] for axis in order), dense_strides(source.shape)
@@ -126,7 +108,7 @@ def _lower_reduction(work: Workload) -> None:
 
 def _lower_search(work: Workload) -> None:
     node, source, output = work.node, work.node.input(), work.node.output
-    (sizes,) = _rounds(source.shape, (searched_axis(node),))
+    (sizes,) = reduction_rounds(source.shape, (searched_axis(node),))
     positions = work.plan.ref(output) if output.dtype == "int32" else work.plan.temporary(output.size * 4)
     kernel = f"{node.op.lower()}_{'int8' if source.dtype == 'bool' else source.dtype}"
     _add_round(work, kernel, work.plan.ref(source), positions, sizes)

@@ -2,23 +2,15 @@
 
 from __future__ import annotations
 
-import numpy as np
-
-from tercel.backends.cpu_acc.epilogue import describe, stage_args
+from tercel.backends.cpu_acc.epilogue import stage_args
 from tercel.backends.cpu_acc.strided import Stride, add_copy
 from tercel.backends.cpu_acc.workload import Workload, divide_up
-from tercel.graph.ir import Node, Tensor
-from tercel.graph.ops.resize import bilinear_taps, nearest_indices
+from tercel.graph.ir import Tensor
+from tercel.graph.ops.resize import bilinear_table, convention_of, nearest_indices
 from tercel.graph.ops.shapes import dense_strides
+from tercel.passes.elementwise import describe
 from tercel.plan.builder import Word
-from tercel.plan.memory import ALIGNMENT, Ref, round_up
-
-_INT8_WEIGHT_ONE = 1 << 11
-
-
-def _convention(node: Node, axis: int) -> tuple[int, int, bool, bool]:
-    attrs = node.attrs
-    return node.input().shape[axis], node.output.shape[axis], attrs["align_corners"], attrs["half_pixel_centers"]
+from tercel.plan.memory import ALIGNMENT, round_up
 
 
 def _strides(image: Tensor) -> list[int]:
@@ -29,16 +21,8 @@ def _lower_nearest(work: Workload) -> None:
     source, output = work.node.input(), work.node.output
     axes = list(map(Stride, output.shape, _strides(source), _strides(output)))
     for axis in (1, 2):
-        axes[axis] = axes[axis]._replace(indices=nearest_indices(*_convention(work.node, axis)))
+        axes[axis] = axes[axis]._replace(indices=nearest_indices(*convention_of(work.node, axis)))
     add_copy(work, work.plan.ref(source), work.plan.ref(output), axes, output.item_bytes)
-
-
-def _taps(work: Workload, axis: int) -> Ref:
-    node = work.node
-    dtype = "uint8" if node.attrs.get("was_uint8") else node.input().dtype
-    lower, upper, weights = bilinear_taps(*_convention(node, axis), dtype)
-    words = weights.view(np.int32) if dtype == "float32" else np.rint(weights * _INT8_WEIGHT_ONE).astype(np.int32)
-    return work.plan.array(np.stack([lower, upper, words], 1))
 
 
 def _lower_bilinear(work: Workload) -> None:
@@ -50,8 +34,8 @@ def _lower_bilinear(work: Workload) -> None:
     args: dict[str, Word] = {
         "in": work.plan.ref(source),
         "out": work.plan.ref(output),
-        "rows": _taps(work, 1),
-        "columns": _taps(work, 2),
+        "rows": work.plan.array(bilinear_table(work.node, 1)),
+        "columns": work.plan.array(bilinear_table(work.node, 2)),
         "height": source.shape[1],
         "width": source.shape[2],
         "channels": channels,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tercel.backends.cpu_acc.arithmetic import largest_magnitude
+from tercel.backends.arithmetic import largest_magnitude
 from tercel.backends.cpu_acc.kernels import InstructionSet
 from tercel.backends.cpu_acc.workload import Workload
 from tercel.graph.constant import Array, Constant

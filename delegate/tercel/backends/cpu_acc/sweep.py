@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tercel.backends.cpu_acc.workload import Workload, divide_up, even_size
 from tercel.graph.ir import Node
-from tercel.graph.ops.windows import window_of
+from tercel.graph.ops.windows import Window, window_of
 from tercel.plan.builder import Word
 from tercel.records import NamedTuple
 
@@ -71,11 +71,10 @@ class Sweep(NamedTuple):
         return Sweep(self.batch, self.x, self.y)
 
     def describe(self) -> str:
-        y, x = self.y, self.x
-        text = f"{y.size}x{x.size} s{y.stride}" + (f"x{x.stride}" if x.stride != y.stride else "")
-        if padding := max(y.before, x.before, y.after, x.after):
-            text += f" p{padding}"
-        return text + (f" d{y.dilation}x{x.dilation}" if y.dilation * x.dilation > 1 else "")
+        axes = [
+            (axis.size, axis.stride, axis.dilation, axis.before, axis.after, axis.output) for axis in (self.y, self.x)
+        ]
+        return Window(*zip(*axes, strict=True)).describe()
 
     def image_args(self) -> dict[str, Word]:
         y, x = self.y, self.x

@@ -6,10 +6,11 @@ import itertools
 
 import numpy as np
 
-from tercel.backends.cpu_acc.epilogue import stage_args, stage_names, stage_words
+from tercel.backends.cpu_acc.epilogue import stage_args, stage_words
 from tercel.backends.cpu_acc.kernels import real
 from tercel.backends.cpu_acc.workload import Workload, divide_up
 from tercel.graph.ir import Tensor
+from tercel.passes.elementwise import stage_names
 from tercel.plan.builder import Word
 from tercel.plan.memory import ALIGNMENT, Ref, round_up
 

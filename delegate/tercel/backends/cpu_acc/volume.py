@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tercel.backends.cpu_acc.arithmetic import weight_values
+from tercel.backends.arithmetic import weight_values
 from tercel.backends.cpu_acc.gemm import Matrix, Product, add_product
 from tercel.backends.cpu_acc.sweep import Axis, Sweep
 from tercel.backends.cpu_acc.workload import Workload

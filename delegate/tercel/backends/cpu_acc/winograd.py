@@ -8,14 +8,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tercel.backends.cpu_acc.arithmetic import (
+from tercel.backends.arithmetic import (
+    FILTER_TRANSFORMS,
     arithmetic_of,
     bias_values,
     largest_filter_sum,
     largest_magnitude,
     weight_values,
 )
-from tercel.backends.cpu_acc.epilogue import describe, epilogue_table
+from tercel.backends.cpu_acc.epilogue import epilogue_table
 from tercel.backends.cpu_acc.kernels import l2_cache_bytes
 from tercel.backends.cpu_acc.multipliers import bias_less_offset, dot_product_of, uses_half_precision
 from tercel.backends.cpu_acc.panels import Panels
@@ -25,22 +26,10 @@ from tercel.backends.cpu_acc.workload import Workload, divide_up, even_size, is_
 from tercel.graph.constant import Array, Constant
 from tercel.graph.cost import multiply_adds_of
 from tercel.graph.ir import Tensor
+from tercel.passes.elementwise import describe
 from tercel.plan.builder import Word
 from tercel.plan.memory import ALIGNMENT, round_up
 from tercel.records import NamedTuple
-
-# For the outputs, taps and stride along an axis: the filter transform in integers, and what to divide it by.
-_FILTER_TRANSFORMS = {
-    (1, 1, 1): ([[1]], 1),
-    (2, 3, 1): ([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]], 2),
-    (4, 3, 1): ([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 6]], 24),
-    (2, 3, 2): ([[1, 0, 0], [1, 0, 1], [0, 0, 1], [0, 1, 0]], 1),
-    (4, 3, 2): ([[3, 0, 0], [-3, 0, -3], [-1, 0, 1], [1, 0, 2], [0, 0, 6], [0, 6, 0]], 6),
-    (2, 5, 1): (
-        [[6, 0, 0, 0, 0], [-4] * 5, [-4, 4, -4, 4, -4], [1, 2, 4, 8, 16], [1, -2, 4, -8, 16], [0, 0, 0, 0, 6]],
-        24,
-    ),
-}
 
 # Fitted to ResNets of three sizes on a Skylake server core, with each algorithm forced in turn.
 _TRANSFORM_CYCLES = 3.5  # for one vector at one position of a tile, on the way in or out
@@ -72,7 +61,7 @@ class Tiling(NamedTuple):
     @property
     def matrices(self) -> int:
         """Of transformed weights. With a stride, some serve several positions."""
-        return math.prod(len(_FILTER_TRANSFORMS[axis][0]) for axis in self.axes)
+        return math.prod(len(FILTER_TRANSFORMS[axis][0]) for axis in self.axes)
 
     def kernel(self, dtype: str) -> str:
         variety = f"s{self.stride}" if self.stride > 1 else f"k{self.size}" if self.size > 3 else ""
@@ -89,7 +78,7 @@ class Tiling(NamedTuple):
 @functools.cache
 def _filter_transform(tiling: Tiling) -> tuple[Array, int, int]:
     """[matrices, taps] in whole numbers, how many times too large those are, and the most that it magnifies."""
-    (vertical, divisor_y), (horizontal, divisor_x) = (_FILTER_TRANSFORMS[axis] for axis in tiling.axes)
+    (vertical, divisor_y), (horizontal, divisor_x) = (FILTER_TRANSFORMS[axis] for axis in tiling.axes)
     matrix = np.kron(vertical, horizontal)
     return matrix.astype(np.float32), divisor_y * divisor_x, int(np.abs(matrix).sum(1).max())
 
@@ -157,7 +146,7 @@ def _tilings_of(sweep: Sweep) -> list[Tiling]:
     size = max(y.size, x.size)
     if y.stride != x.stride or any(axis.size not in (1, size) or axis.span != axis.size for axis in (y, x)):
         return []
-    counts = (count for count in (4, 2) if (count, size, y.stride) in _FILTER_TRANSFORMS)
+    counts = (count for count in (4, 2) if (count, size, y.stride) in FILTER_TRANSFORMS)
     return [Tiling(count if y.size > 1 else 1, count if x.size > 1 else 1, size, y.stride) for count in counts]
 
 

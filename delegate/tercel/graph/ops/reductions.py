@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
+import math
+
 from tercel.errors import ShapeError
 from tercel.graph.ir import Node, Shape
 from tercel.graph.operator import Field, Operator
@@ -17,6 +20,21 @@ def reduced_axes(node: Node) -> tuple[int, ...]:
 def reduced_count(node: Node) -> int:
     """How many values go into each of a result that is not empty."""
     return node.input().size // node.output.size
+
+
+def reduction_rounds(shape: Shape, axes: tuple[int, ...]) -> list[tuple[int, int, int]]:
+    """[outer, length, inner] for each run of neighbouring axes that is reduced, the outermost first."""
+    lengths = [(axis in axes, length) for axis, length in enumerate(shape) if length != 1]
+    runs = [
+        (is_reduced, math.prod(n for _, n in run)) for is_reduced, run in itertools.groupby(lengths, lambda x: x[0])
+    ]
+    rounds, outer = [], 1
+    for position, (is_reduced, length) in enumerate(runs):
+        if is_reduced:
+            rounds.append((outer, length, math.prod(n for _, n in runs[position + 1 :])))
+        else:
+            outer *= length
+    return rounds or [(1, 1, outer)]
 
 
 def _reduce(node: Node) -> list[Shape]:

@@ -11,6 +11,7 @@ from tercel.graph.operator import Field, Operator
 from tercel.graph.ops.shapes import integers, shape_of_rank
 
 _FIXED_POINT_ONE = 1 << 10
+_INT8_WEIGHT_ONE = 1 << 11
 
 
 def nearest_indices(input_size: int, output_size: int, align_corners: bool, half_pixel_centers: bool) -> Array:
@@ -44,6 +45,20 @@ def bilinear_taps(
     positions = np.clip(positions, 0, max(input_size - 1, 0))
     lower = np.floor(positions)
     return lower.astype(np.int32), np.ceil(positions).astype(np.int32), (positions - lower).astype(np.float32)
+
+
+def convention_of(node: Node, axis: int) -> tuple[int, int, bool, bool]:
+    """The first four arguments of `nearest_indices` and `bilinear_taps`."""
+    attrs = node.attrs
+    return node.input().shape[axis], node.output.shape[axis], attrs["align_corners"], attrs["half_pixel_centers"]
+
+
+def bilinear_table(node: Node, axis: int) -> Array:
+    """The taps as rows of three int32. A weight is a float's bits or, for 8-bit values, has 11 fractional bits."""
+    dtype = "uint8" if node.attrs.get("was_uint8") else node.input().dtype
+    lower, upper, weights = bilinear_taps(*convention_of(node, axis), dtype)
+    words = weights.view(np.int32) if dtype == "float32" else np.rint(weights * _INT8_WEIGHT_ONE).astype(np.int32)
+    return np.stack([lower, upper, words], 1)
 
 
 def _resize(node: Node) -> list[Shape]:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from tercel.errors import ShapeError
 from tercel.graph.ir import Node, Shape, Tensor
 from tercel.graph.operator import Field, Operator
-from tercel.graph.ops.shapes import axis_input, integers, resolve_axis
+from tercel.graph.ops.shapes import axis_input, dense_strides, integers, resolve_axis
 
 Part = tuple[range, ...]  # the indices that an output takes along each axis of the input
 
@@ -121,6 +121,19 @@ SLICING_OPS = tuple(_PARTS)
 def parts_of(node: Node) -> list[Part]:
     """What each output takes from the sliced input."""
     return _PARTS[node.op](node)
+
+
+def selections_of(node: Node) -> list[tuple[int, list[int], list[int]]]:
+    """For each output: its first element in the sliced input, and its size and step in elements along each axis."""
+    strides = dense_strides(sliced_input(node).shape)
+    return [
+        (
+            sum(indices.start * stride for indices, stride in zip(part, strides, strict=True)),
+            list(map(len, part)),
+            [indices.step * stride for indices, stride in zip(part, strides, strict=True)],
+        )
+        for part in parts_of(node)
+    ]
 
 
 def _shapes(node: Node) -> list[Shape]:

@@ -23,6 +23,14 @@ class Window:
     after: tuple[int, ...]
     output: tuple[int, ...]
 
+    def describe(self) -> str:
+        """Of a window with two axes, such as "3x3 s2 p1"."""
+        (height, width), (stride_y, stride_x), (dilation_y, dilation_x) = self.size, self.stride, self.dilation
+        text = f"{height}x{width} s{stride_y}" + (f"x{stride_x}" if stride_x != stride_y else "")
+        if padding := max(*self.before, *self.after):
+            text += f" p{padding}"
+        return text + (f" d{dilation_y}x{dilation_x}" if dilation_y * dilation_x > 1 else "")
+
 
 def _slide(length: int, span: int, stride: int, padding: str | tuple[int, int], must_fit: bool) -> tuple[int, int, int]:
     """The padding before and after one axis, and the number of places where the window stops."""

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tercel.backends.cpu_acc.look_up_tables import EVERY_VALUE
+from tercel.backends.look_up_tables import EVERY_VALUE
 from tercel.backends.quantization import (
     addition_ratios,
     comparison_keys,

@@ -1,4 +1,4 @@
-"""The three ways in which a layer multiplies, and its input and weights in the form that each needs."""
+"""The three ways in which a layer multiplies, and its weights in the form that each needs."""
 
 from __future__ import annotations
 
@@ -7,14 +7,26 @@ from typing import Literal
 
 import numpy as np
 
-from tercel.backends.cpu_acc.workload import Workload, divide_up
 from tercel.graph.constant import Array, Constant
 from tercel.graph.ir import Node, Tensor
-from tercel.plan.builder import Word
-from tercel.plan.memory import ALIGNMENT, NULL, Ref
 
 # Each is the suffix of its kernels' names. "dynamic" has a float input and output, and int8 weights.
 Arithmetic = Literal["float32", "int8", "dynamic"]
+
+_LARGEST_HALF = 65504
+
+# For the outputs, taps and stride along an axis: Winograd's filter transform in integers, and its divisor.
+FILTER_TRANSFORMS = {
+    (1, 1, 1): ([[1]], 1),
+    (2, 3, 1): ([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]], 2),
+    (4, 3, 1): ([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 6]], 24),
+    (2, 3, 2): ([[1, 0, 0], [1, 0, 1], [0, 0, 1], [0, 1, 0]], 1),
+    (4, 3, 2): ([[3, 0, 0], [-3, 0, -3], [-1, 0, 1], [1, 0, 2], [0, 0, 6], [0, 6, 0]], 6),
+    (2, 5, 1): (
+        [[6, 0, 0, 0, 0], [-4] * 5, [-4, 4, -4, 4, -4], [1, 2, 4, 8, 16], [1, -2, 4, -8, 16], [0, 0, 0, 0, 6]],
+        24,
+    ),
+}
 
 
 def arithmetic_of(node: Node) -> Arithmetic:
@@ -60,6 +72,12 @@ def largest_magnitude(constant: Constant) -> float:
     return known[0]
 
 
+def fits_half_precision(node: Node) -> bool:
+    """Whether the layer has constant float weights, none of which is infinite as a half."""
+    weights = node.input(1).constant
+    return weights is not None and arithmetic_of(node) == "float32" and largest_magnitude(weights) <= _LARGEST_HALF
+
+
 def largest_filter_sum(weights: Tensor, filter_axis: int) -> float:
     """The most that the magnitudes of one filter's weights add up to."""
 
@@ -67,42 +85,3 @@ def largest_filter_sum(weights: Tensor, filter_axis: int) -> float:
         return np.abs(values).swapaxes(0, filter_axis).reshape(values.shape[filter_axis], -1).sum(1, np.int64)
 
     return largest_magnitude(weight_values(weights).derive(("filter sums", filter_axis), sums))
-
-
-def quantize_rows(
-    work: Workload, source: Ref, rows: int, columns: int, dtype: str, offset: int = 0
-) -> tuple[Ref, dict[str, Word]]:
-    """Rounds a dynamic-range layer's input, to float32 values, int16 steps, or stored int8 values plus `offset`.
-
-    Also gives the members of the epilogue that say, for each output pixel, what the integers mean.
-    """
-    output = work.node.output
-    pixels = 0 if dtype == "float32" else output.size // output.channels
-    asymmetric = int(work.node.attrs["asymmetric"])
-    recipe = ("rounded", source, rows, columns, dtype, offset, pixels, asymmetric)
-    if recipe in work.plan.intermediates and work.options.allows("shared-rounding"):
-        return _rounding(*work.plan.intermediates[recipe])
-    # The last item of a row may reach past it, to meet weights of zero.
-    rounded = work.plan.temporary(rows * columns * np.dtype(dtype).itemsize + ALIGNMENT)
-    scales = work.plan.temporary(pixels * 4) if pixels else NULL
-    zero_points = work.plan.temporary(pixels * 4) if dtype == "int8" else NULL
-    task_rows = divide_up(rows, work.tasks_for(rows * columns * 6 / work.isa.lanes))
-    args: dict[str, Word] = {
-        "in": source,
-        "out": rounded,
-        "scales": scales,
-        "zero_points": zero_points,
-        "offset": offset,
-        "rows": rows,
-        "columns": columns,
-        "task_rows": task_rows,
-        "scale_repeats": pixels // rows,
-        "asymmetric": asymmetric,
-    }
-    work.step(f"quantize_rows_{dtype}", divide_up(rows, task_rows), args)
-    work.plan.intermediates[recipe] = rounded, scales, zero_points
-    return _rounding(rounded, scales, zero_points)
-
-
-def _rounding(rounded: Ref, scales: Ref, zero_points: Ref) -> tuple[Ref, dict[str, Word]]:
-    return rounded, {"pixel_scales": scales, "pixel_zero_points": zero_points}
