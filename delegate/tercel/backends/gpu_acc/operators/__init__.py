@@ -1,23 +1,56 @@
-"""What GpuAcc takes, and how each operator becomes kernels."""
+"""What GpuAcc takes, the passes that it runs, and the function that lowers each operator that is left after them."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from tercel.backends import quantized_stages
+from tercel.backends.gpu_acc.operators import convolution, elementwise, images, movement, reductions
+from tercel.backends.gpu_acc.operators.epilogue import split_long_epilogues
+from tercel.backends.gpu_acc.operators.support import SUPPORT
 from tercel.backends.gpu_acc.workload import Workload
-from tercel.backends.support import LayerSupport, Row
+from tercel.backends.look_up_tables import make_look_up_tables
 from tercel.options import Options
-from tercel.passes.editor import Pass
+from tercel.passes import batch_norm, cleanup, layout, padding, unsigned
+from tercel.passes.editor import Editor, Pass
+from tercel.passes.elementwise import express_as_stages, fuse_epilogues, fuse_silu
+
+__all__ = ["LOWERINGS", "SUPPORT", "passes"]
+
+LOWERINGS: dict[str, Callable[[Workload], None]] = {
+    **convolution.LOWERINGS,
+    **elementwise.LOWERINGS,
+    **images.LOWERINGS,
+    **movement.LOWERINGS,
+    **reductions.LOWERINGS,
+}
 
 
-def _lower_relu(workload: Workload) -> None:
-    source, output = workload.node.input(), workload.node.output
-    workload.launch("relu", "relu", [output.size], [workload.tensor(source), workload.tensor(output), output.size])
-
-
-SUPPORT = LayerSupport([Row("RELU", "T -> T")])
-LOWERINGS: dict[str, Callable[[Workload], None]] = {"RELU": _lower_relu}
+def _fuse_epilogues(editor: Editor) -> None:
+    hosts = ("MAP", *convolution.LOWERINGS)
+    layout.hoist_maps_over_reshapes(editor, hosts)
+    fuse_epilogues(editor, hosts)
 
 
 def passes(options: Options) -> Sequence[Pass]:
-    return ()
+    def unless_disabled(optimization: str, *optional: Pass) -> Sequence[Pass]:
+        return optional if options.allows(optimization) else ()
+
+    return (
+        cleanup.remove_dead_code,
+        cleanup.merge_common_subexpressions,
+        layout.merge_transposes,
+        layout.merge_reshapes,
+        cleanup.remove_no_ops,
+        padding.simplify_zero_padding,
+        *unless_disabled("batch-norm", batch_norm.fold_batch_norm),
+        unsigned.convert_uint8_to_int8,
+        *unless_disabled("folded-padding", padding.fold_padding),
+        quantized_stages.rescale_concatenated,
+        make_look_up_tables,
+        quantized_stages.express_quantized_as_stages,
+        quantized_stages.record_requantization,
+        express_as_stages,
+        *unless_disabled("epilogues", fuse_silu, _fuse_epilogues),
+        split_long_epilogues,
+    )
