@@ -14,7 +14,6 @@ NO_EFFECT = {
     "memory-import": "TFLite's tensors are always used in place",
     "debug-data": "`tercel precision` shows each tensor",
     "internal-profiling-detail": "the profile has one level of detail",
-    "dynamic-backends-path": "only the built-in backends are loaded",
     "gpu-mlgo-tuning-file": _NO_GPU,
     "gpu-enable-profiling": _NO_GPU,
     "gpu-kernel-profiling-enabled": _NO_GPU,

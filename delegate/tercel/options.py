@@ -11,7 +11,7 @@ from typing import Any
 from tercel import armnn
 from tercel.errors import TercelError
 from tercel.plan.placement import allowed_cores
-from tercel.records import dataclass
+from tercel.records import NamedTuple, dataclass
 from tercel.tuning.choices import Chooser, imposed_chooser
 
 MAX_THREADS = 256
@@ -36,6 +36,7 @@ OPTIMIZATIONS = (
     "shared-rounding",
     "winograd",
 )
+PATH_NOT_NEEDED = "the option dynamic-backends-path has no effect: the option backends names no plug-in"
 _TRUE = ("true", "1", "on", "yes")
 _FALSE = ("false", "0", "off", "no")
 
@@ -62,10 +63,22 @@ class Options:
     gpu_tuning_file: str = ""  # a path
     tuning_file: str = ""  # a path
     chooser: Chooser | None = None  # None leaves every choice at its default
+    dynamic_backends_path: str = field(default="", compare=False)
+    loaded: tuple[tuple[str, Any], ...] = ()  # by name, for `registry.make_backend`: those beyond the CPU's
     notes: tuple[str, ...] = field(default=(), compare=False)  # for the user: what was given, and has no effect
 
     def allows(self, optimization: str) -> bool:
         return optimization not in self.disabled_optimizations
+
+
+class Named(NamedTuple):
+    """What has come of looking for the backends that the option names."""
+
+    names: tuple[str, ...]  # as the backends spell them
+    loaded: dict[str, Any]
+    unusable: dict[str, str]  # for each that is broken or unavailable, a sentence that says so
+    others: list[str]  # the names that would have been found
+    notes: list[str]
 
 
 # A reader turns text into a value, or raises ValueError with words that complete "expected ...".
@@ -93,32 +106,26 @@ def _tensors(text: str) -> tuple[str, ...]:
 
 
 def _backend_names(known: Iterable[str]) -> Reader:
-    """Arm NN takes any names, and needs one of them to exist."""
-    own = list(known)
-    spellings = {name.lower(): name for name in (*armnn.BACKENDS, *own)}
-
-    def read(text: str) -> tuple[str, ...]:
-        names = _list_of(lambda name: spellings.get(name.lower(), name))(text)
-        if not any(name.lower() in spellings for name in names):
-            raise ValueError(f"one of {', '.join(own)}")
-        return tuple(filter(None, names))
-
-    return read
+    """Arm NN takes any names, and so does this. Whether one of them exists is found out later."""
+    spellings = {name.lower(): name for name in (*armnn.BACKENDS, *known)}
+    return lambda text: tuple(filter(None, _list_of(lambda name: spellings.get(name.lower(), name))(text)))
 
 
-def _without_missing(
-    names: tuple[str, ...], known: list[str], may_fall_back: bool
-) -> tuple[tuple[str, ...], list[str]]:
-    """The backends to use, and a note if any is missing."""
-    missing = [name for name in names if name not in known]
+def _without_missing(named: Named, known: list[str], may_fall_back: bool) -> tuple[tuple[str, ...], list[str]]:
+    """The backends to use, and a note for any that is missing or cannot run."""
+    names, present = named.names, [*known, *named.loaded]
+    missing = [name for name in names if name not in present]
     if not missing:
         return names, []
     # Such a list is written for Arm NN, where CpuRef at the end catches what is left. TFLite does that much faster.
-    usable = tuple(name for name in names if name in known and (name != "CpuRef" or name == names[0]))
+    usable = tuple(name for name in names if name in present and (name != "CpuRef" or name == names[0]))
     usable = usable or Options.backends
     if "CpuRef" in names and "CpuRef" not in usable and not may_fall_back:
         usable += ("CpuRef",)
-    return usable, [f"there is no backend {' or '.join(missing)}, so {','.join(usable)} is used"]
+    reasons = [named.unusable[name] for name in missing if name in named.unusable]
+    if unknown := [name for name in missing if name not in named.unusable]:
+        reasons.append(f"there is no backend {' or '.join(unknown)}")
+    return usable, [f"{reason}, so {','.join(usable)} is used" for reason in reasons]
 
 
 def _dot_file(text: str) -> str:
@@ -182,6 +189,7 @@ def _readers(backends: Iterable[str], isas: Iterable[str]) -> dict[str, Reader]:
         "gpu-device": str,
         "gpu-tuning-level": _tuning_level,
         "gpu-tuning-file": str,
+        "dynamic-backends-path": str,
         "disabled-optimizations": lambda text: _list_of(_one_of(OPTIMIZATIONS))(text) if text else (),
     }
 
@@ -195,7 +203,28 @@ def name_of_option(key: str) -> str:
 
 
 def variable_of(option: str) -> str:
-    return f"TERCEL_{option.strip().upper().replace('-', '_')}"
+    return f"TERCEL_{option.strip().upper().replace('-', '_').replace('.', '_')}"
+
+
+def _read(reader: Reader, text: str, origin: str) -> Any:
+    try:
+        return reader(text.strip())
+    except ValueError as expected:
+        raise TercelError(f"bad value {text!r} for {origin}: expected {expected}") from None
+
+
+def read_like(default: object, text: str, origin: str) -> Any:
+    """A value of the default's type, for an option of a backend's own."""
+
+    def read(text: str) -> Any:
+        if isinstance(default, bool):
+            return _boolean(text)
+        try:
+            return int(text) if isinstance(default, int) else float(text) if isinstance(default, float) else text
+        except ValueError:
+            raise ValueError("a whole number" if isinstance(default, int) else "a number") from None
+
+    return _read(read, text, origin)
 
 
 def parse_options(
@@ -204,39 +233,56 @@ def parse_options(
     backends: Iterable[str],
     isas: Iterable[str],
     environment: Mapping[str, str] = os.environ,
+    load: Callable[[Options, Mapping[str, str]], Named] | None = None,
 ) -> Options:
-    """Reads `given`, and TERCEL_* variables for what it leaves out. `backends` and `isas` are the valid names."""
+    """Reads `given`, and TERCEL_* variables for what it leaves out. `backends` and `isas` are the valid names.
+
+    `load` looks for any other backend that is named. It gets the options, and the text of each option NAME.KEY.
+    """
     backends = list(backends)
     readers = _readers(backends, isas)
     settings: dict[str, tuple[str, str]] = {}  # for each option: where its text comes from, and the text
+    own: dict[str, str] = {}
     for name in (*readers, *armnn.NO_EFFECT):
         variable = variable_of(name)
         if environment.get(variable, "").strip():
             settings[name] = (f"the environment variable {variable}", environment[variable])
     for key, value in given.items():
         name = name_of_option(key)
-        if name not in readers and name not in armnn.NO_EFFECT:
+        if "." in name:
+            own[name] = str(value)
+        elif name in readers or name in armnn.NO_EFFECT:
+            settings[name] = (f"the option {name}", str(value))
+        else:
             raise TercelError(f"unknown option {key!r}: expected one of {', '.join(readers)}, or one of Arm NN's")
-        settings[name] = (f"the option {name}", str(value))
 
     values: dict[str, Any] = {"backends": Options.backends}
     notes = []
     for name, (origin, text) in settings.items():
-        if name not in readers:
+        if name in readers:
+            values[name.replace("-", "_")] = _read(readers[name], text, origin)
+        else:
             notes.append(armnn.note(name))
-            continue
-        try:
-            values[name.replace("-", "_")] = readers[name](text.strip())
-        except ValueError as expected:
-            raise TercelError(f"bad value {text!r} for {origin}: expected {expected}") from None
     if values.get("save_cached_network") and not values.get("cached_network_filepath"):
         notes.append("the option save-cached-network has no effect without cached-network-filepath")
-    may_fall_back = not values.get("disable_tflite_runtime_fallback")
-    values["backends"], skipped = _without_missing(values["backends"], backends, may_fall_back)
+
+    names = values["backends"]
+    for name in own:
+        if name.partition(".")[0] not in map(name_of_option, names):
+            raise TercelError(f"unknown option {name!r}: in NAME.KEY, NAME must be one of those in the option backends")
+    if load and (own or not set(names) <= set(backends)):
+        named = load(Options(**values), own)
+    else:
+        named = Named(names, {}, {}, [], [PATH_NOT_NEEDED] if values.get("dynamic_backends_path") else [])
+    if {*backends, *named.loaded, *named.unusable, *armnn.BACKENDS}.isdisjoint(named.names):
+        origin, text = settings["backends"]
+        expected = "; ".join([", ".join([*backends, *named.others]), *named.notes])
+        raise TercelError(f"bad value {text!r} for {origin}: expected one of {expected}")
+    values["backends"], skipped = _without_missing(named, backends, not values.get("disable_tflite_runtime_fallback"))
     values["chooser"] = imposed_chooser.get()
     if values.get("tuning_file") and values["chooser"] is None:
         from tercel.tuning.file import load_choices  # only here, since loading the delegate should be quick
 
         values["chooser"], warnings = load_choices(values["tuning_file"])
         notes += warnings
-    return Options(**values, notes=(*skipped, *notes))
+    return Options(**values, loaded=tuple(named.loaded.items()), notes=(*named.notes, *skipped, *notes))

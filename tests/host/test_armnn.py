@@ -84,7 +84,7 @@ def test_a_warning_says_when_cpu_ref_takes_the_rest(logged):
 
 
 def test_each_note_is_logged_once(logged):
-    options = {"backends": "GpuAcc,CpuAcc,CpuRef", "enable-fast-math": "true"}
+    options = {"backends": "EthosNAcc,CpuAcc,CpuRef", "enable-fast-math": "true"}
     assert_claimed(delegated(dense(), options | {"logging-severity": "Error"}))
     assert logged() == []
     for threads in (1, 1, 2):

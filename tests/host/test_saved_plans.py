@@ -199,7 +199,12 @@ def test_bad_options_are_errors_with_a_saved_plan_too(bad, path):
 
 @pytest.mark.parametrize("severity", ["info", "warning", "error"])
 def test_the_same_is_logged_with_and_without_the_compiler(severity, path, logged, caplog, monkeypatch, requests):
-    options = {"logging-severity": severity, "backends": "GpuAcc,CpuAcc", "enable-fast-math": 1, "keep-tensors": "odd"}
+    options = {
+        "logging-severity": severity,
+        "backends": "EthosNAcc,CpuAcc",
+        "enable-fast-math": 1,
+        "keep-tensors": "odd",
+    }
     save(mixed(), path, options=options)
     compiled = [line for line in logged() if "saved plan" not in line[1]]
     caplog.clear()

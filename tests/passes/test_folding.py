@@ -6,6 +6,7 @@ import tercel
 from support import delegated, noise, run
 from tercel.backends.cpu_ref import evaluate
 from tercel.formats.network import graph_of
+from tercel.graph.ops import OPERATORS
 from tercel.host.report import observe
 from tercel.passes.editor import Editor
 from tercel.passes.shapes import infer_shapes_and_fold_constants
@@ -24,7 +25,9 @@ def test_each_operator_behind_a_shape_is_evaluated_once():
         evaluated.append(node)
         return evaluate(node, inputs)
 
-    infer_shapes_and_fold_constants(Editor(graph), lambda node: True, counted)
+    infer_shapes_and_fold_constants(
+        Editor(graph), lambda node: OPERATORS[node.op].infer(node), lambda node: True, counted
+    )
     assert [tensor.value for tensor in graph.outputs] == [3072, 4096]
     assert len(evaluated) == 11
 

@@ -1,4 +1,4 @@
-"""What a backend is."""
+"""What a backend is to the compiler. A plug-in derives from `interface.Backend`, and `adapter` wraps it in this."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from tercel.backends.support import LayerSupport
-from tercel.graph.ir import Node
+from tercel.graph.ir import Node, Shape
+from tercel.graph.ops import OPERATORS
 from tercel.options import Options
 from tercel.passes.editor import Pass
 from tercel.plan.builder import PlanBuilder
@@ -19,9 +20,18 @@ class Backend(ABC):
     name: ClassVar[str]
     summary: ClassVar[str]  # one line for `tercel info`
     support: ClassVar[LayerSupport]
+    # Whether `lower` may go on after it has failed. Otherwise all its nodes in that partition go to the next backend.
+    lowers_nodes_apart: ClassVar[bool] = False
 
     def __init__(self, options: Options) -> None:
         self.options = options
+
+    def unavailable(self) -> str | None:
+        """Why the backend cannot run on this machine, or None if it can. Asked each time that a delegate names it."""
+        return None
+
+    def output_shapes(self, node: Node) -> list[Shape]:
+        return OPERATORS[node.op].infer(node)
 
     def refusal(self, node: Node) -> str | None:
         """Why the backend does not take the node on this machine, or None if it does."""

@@ -71,7 +71,7 @@ class LayerSupport:
         """Why the node is not supported, or None if it is."""
         if node.op not in self.rows:
             return "the operator is not supported"
-        newest = OPERATORS[node.op].max_version
+        newest = OPERATORS[node.op].max_version if node.op in OPERATORS else node.version
         if node.version > newest:
             return f"version {node.version} is newer than the supported {newest}"
         for tensor in (*node.reads(), *node.outputs):

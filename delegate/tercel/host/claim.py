@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from tercel.backends.cpu_ref import CpuRef
-from tercel.backends.registry import BACKENDS
+from tercel.backends.registry import make_backend
+from tercel.errors import BackendError
 from tercel.graph.ir import Node, Tensor
 from tercel.host import scraps, shape_values
 from tercel.host.description import Subgraph
@@ -28,6 +29,8 @@ class Claim:
         self.subgraph = subgraph
         self.options = options
         self.model = model
+        self.backends = {name: make_backend(name, options) for name in options.backends}
+        self.faults: dict[str, str] = {}  # for each backend that failed to say what it takes, the first error
         self.slabs = Slabs()
         self.saver: SubgraphSaver | None = None  # with the option save-cached-network
         self.named = _named_tensors(subgraph, options, is_main)
@@ -84,11 +87,20 @@ class Claim:
                 node.backend, self._reasons[index] = "", scraps.REASON
             shape_values.mark_outputs(node)
 
+    def refusal(self, name: str, node: Node) -> str | None:
+        if name not in self.backends:
+            self.backends[name] = make_backend(name, self.options)
+        try:
+            return self.backends[name].refusal(node)
+        except BackendError as error:
+            self.faults.setdefault(name, str(error))
+            return str(error)
+
     def _assign(self, node: Node) -> str:
         """Gives the node to the first backend that supports it, or says why none does."""
         refusals = {}
         for name in self.options.backends:
-            refusal = BACKENDS[name](self.options).refusal(node)
+            refusal = self.refusal(name, node)
             if refusal is None:
                 node.backend = name
                 return ""

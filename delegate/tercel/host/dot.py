@@ -7,11 +7,11 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from tercel.errors import explain
 from tercel.formats.files import check_output, write_atomically
 from tercel.host.claim import Claim
 from tercel.host.drawing import Box, Drawing, draw_reports
 from tercel.host.log import log
-from tercel.host.logger import explain
 from tercel.host.model import gather
 from tercel.profiling.records import TFLITE
 from tercel.text import dimensions, printable, ranges

@@ -8,7 +8,8 @@ import sys
 from collections.abc import Callable
 
 import tercel
-from tercel.host.logger import LEVELS, emit, explain
+from tercel.errors import explain
+from tercel.host.logger import LEVELS, emit
 from tercel.host.model import calling_model
 from tercel.host.protocol import Record, counted, decode, decode_path, held, hold, message
 

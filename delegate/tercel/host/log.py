@@ -141,6 +141,8 @@ def summarize(claim: Claim) -> Summary:
 def announce(claim: Claim) -> None:
     """Logs what was declined, or raises TercelError if the options allow nothing to be."""
     options, nodes = claim.options, claim.report.nodes
+    for fault in claim.faults.values():
+        log(options, WARNING, fault, once=fault)
     declined = _declined(nodes)
     share = f"{len(declined)} of {len(nodes)} operators"
     if declined and options.disable_tflite_runtime_fallback:

@@ -4,17 +4,12 @@ from __future__ import annotations
 
 import sys
 
-from tercel.errors import TercelError
 from tercel.text import printable
 
 # The logging module's numbers. It is slow to import, and most models give nothing to say.
 INFO, WARNING = 20, 30
 LEVELS = (5, 10, INFO, WARNING, 40, 50)  # of options.SEVERITIES
 _warned_about: set[str] = set()
-
-
-def explain(error: BaseException) -> str:
-    return str(error) if isinstance(error, TercelError) else f"{type(error).__name__}: {error}".removesuffix(": ")
 
 
 def emit(threshold: int, level: int, message: str, once: str = "") -> None:

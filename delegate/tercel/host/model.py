@@ -25,7 +25,7 @@ class Model:
         self.owner: weakref.ref[object] | None = None  # tells the plugin when the interpreter is gone
         # Where each node is a partition, the plugin takes every tensor that is read for an output. These are real.
         self.main_outputs: list[int] | None = None
-        self.has_left_cpu_acc = False  # a partition failed to compile, and the user has been told
+        self.failed_backends: set[str] = set()  # those that failed to compile, of which the user has been told
         self.recordings: list[Recording] = []  # of its subgraphs, when they are profiled
         self.drawn: dict[str, dict[int, SubgraphReport]] = {}  # by DOT file, then by context
         # These serve saved plans.

@@ -7,18 +7,16 @@ import os
 import time
 from collections.abc import Callable
 
-from tercel.backends.cpu_acc.kernels import instruction_sets
-from tercel.backends.registry import BACKENDS
-from tercel.errors import TooLargeError
+from tercel.backends.selection import read_options
+from tercel.errors import TooLargeError, explain
 from tercel.host.claim import Claim
 from tercel.host.description import read_subgraph
 from tercel.host.log import announce, fall_back, pass_on_notes
-from tercel.host.logger import explain
 from tercel.host.model import calling_model
 from tercel.host.partition import Partition
 from tercel.host.protocol import Record, counted, decode, held, hold, message
 from tercel.host.report import publish
-from tercel.options import Options, parse_options
+from tercel.options import Options
 
 _option_handles: dict[Options, int] = {}  # these are never released
 
@@ -28,7 +26,7 @@ def _create(request: Record) -> list[int]:
     # With a saved plan this may come long after load_delegate, so the plugin has kept the variables.
     kept = {name: decode(value) for name, value in request.get("environment", ())}
     environment = kept if "environment" in request else os.environ
-    options = parse_options(given, backends=BACKENDS, isas=instruction_sets(), environment=environment)
+    options = read_options(given, environment)
     pass_on_notes(options)
     if options not in _option_handles:
         _option_handles[options] = hold(options)

@@ -12,7 +12,7 @@ from contextvars import ContextVar
 
 import tercel
 from tercel.backends.cpu_acc.kernels import instruction_set
-from tercel.errors import TercelError
+from tercel.errors import TercelError, explain
 from tercel.formats.files import check_output, write_atomically
 from tercel.graph.constant import Array
 from tercel.graph.ir import Shape
@@ -20,7 +20,7 @@ from tercel.graph.ops import OPERATORS
 from tercel.host import log, saved_format
 from tercel.host.claim import Claim
 from tercel.host.dynamic import why_dynamic
-from tercel.host.logger import WARNING, explain
+from tercel.host.logger import WARNING
 from tercel.host.model import gather
 from tercel.host.partition import Compiled, Partition
 from tercel.host.protocol import Record, decode_path
@@ -92,6 +92,9 @@ class Saver:
         self._has_given_up = False
         if claim.model.preserves_all_tensors or claim.model.main_outputs is not None:
             self._refusal = "the interpreter keeps its operators apart"
+        # Even if it takes nothing: with another version, device or file of the same name, it might.
+        for name, _ in claim.options.loaded:
+            self._refusal = f"the option backends names {name}, and a file holds only CpuAcc's steps"
         savers = _held_back.get()
         self._is_held_back = savers is not None
         if savers is not None:
@@ -134,6 +137,9 @@ class Saver:
     def add_plan(self, partition: SavedPartition, plan: SavedPlan, compiled: Compiled, tables: dict[int, int]) -> None:
         """`tables` has the tensor at each address in the model."""
         if made := compiled.plan:
+            if self._refusal:
+                self.write_soon()
+                return
             if made.callbacks:
                 step = next(step for step in made.steps if step.kernel == "numpy")
                 self._refusal = f"operator {min(step.sources, default=0)} runs on {step.backend}, which is Python code"

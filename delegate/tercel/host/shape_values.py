@@ -29,7 +29,7 @@ def needed_values(nodes: Iterable[Node], readers: Collection[Node], wanted: Iter
         sources: Iterable[Tensor | None] = ()
         if node.op not in SHAPE_READERS and not needed.isdisjoint(node.outputs):
             sources = node.inputs
-        elif node in readers:
+        elif node in readers and node.op in OPERATORS:
             sources = map(node.optional, OPERATORS[node.op].shape_inputs)
         needed.update(tensor for tensor in sources if tensor and tensor.follows_from_shapes)
     return needed

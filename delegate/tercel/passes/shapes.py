@@ -7,12 +7,12 @@ from collections.abc import Callable
 
 from tercel.errors import ShapeError, TooLargeError
 from tercel.graph.constant import Array, Constant, digest
-from tercel.graph.ir import Node, Tensor
-from tercel.graph.ops import OPERATORS
+from tercel.graph.ir import Node, Shape, Tensor
 from tercel.graph.ops.sizes import SHAPE_READERS, measure
 from tercel.passes.editor import Editor
 
 Evaluator = Callable[[Node, list[Array | None]], list[Array]]
+ShapeRule = Callable[[Node], list[Shape]]
 # TFLite counts elements in 32 bits.
 MAX_ELEMENTS = 2**31 - 1
 # Shapes, axes and paddings are below this, and shape rules read them many times.
@@ -21,9 +21,9 @@ _SMALL_ELEMENTS = 1024
 _MOST_DEFERRED = 32
 
 
-def _infer(node: Node) -> None:
+def _infer(node: Node, shape_rule: ShapeRule) -> None:
     try:
-        for tensor, shape in zip(node.outputs, OPERATORS[node.op].infer(node), strict=True):
+        for tensor, shape in zip(node.outputs, shape_rule(node), strict=True):
             tensor.shape = shape
             if tensor.size > MAX_ELEMENTS:
                 raise TooLargeError(f"its output, of shape {list(shape)}, is too large for 32-bit indices")
@@ -52,10 +52,12 @@ def _fold(editor: Editor, node: Node, evaluate: Evaluator, at_once: bool) -> Non
         output.constant = Constant(key, make, per_shape=per_shape)
 
 
-def infer_shapes_and_fold_constants(editor: Editor, can_evaluate: Callable[[Node], bool], evaluate: Evaluator) -> None:
+def infer_shapes_and_fold_constants(
+    editor: Editor, shape_rule: ShapeRule, can_evaluate: Callable[[Node], bool], evaluate: Evaluator
+) -> None:
     deferred: dict[Tensor, int] = {}  # the longest chain of operators that reading it would evaluate
     for node in editor.graph.nodes:
-        _infer(node)
+        _infer(node, shape_rule)
         if node.op in SHAPE_READERS:
             node.output.constant = Constant.of(measure(node), per_shape=True)
         elif all(tensor.constant is not None for tensor in node.reads()) and can_evaluate(node):

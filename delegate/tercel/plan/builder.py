@@ -154,14 +154,23 @@ class PlanBuilder:
         scratch_bytes: int = 0,
         remark: str = "",
         multiply_adds: int = 0,
+        estimates: dict[str, float] | None = None,
     ) -> None:
         self._keep_alive(args)
         self._step_words += (kernel.isa, kernel.number, tasks, len(args), *args)
         self._scratch_bytes = max(self._scratch_bytes, scratch_bytes)
-        self._records.append(StepRecord(node.backend, kernel.name, remark, tuple(sorted(node.sources)), multiply_adds))
+        sources = tuple(sorted(node.sources))
+        self._records.append(StepRecord(node.backend, kernel.name, remark, sources, multiply_adds, estimates))
         self._step_nodes.append(node)
 
-    def add_callback(self, node: Node, function: Callable[[list[Array | None]], list[Array]]) -> None:
+    def add_callback(
+        self,
+        node: Node,
+        function: Callable[[list[Array | None]], list[Array]],
+        kernel: str = _CALLBACK.name,
+        remark: str = "",
+        estimates: dict[str, float] | None = None,
+    ) -> None:
         """Adds a step that computes the node's outputs from its inputs in Python. It may write into variable ones."""
         inputs = [(self.ref(tensor), tensor) for tensor in node.inputs]
         outputs = [(self.ref(tensor), tensor) for tensor in node.outputs]
@@ -172,7 +181,8 @@ class PlanBuilder:
                 _contents(slots, ref, tensor, writable=True)[...] = result
 
         self._keep_alive([ref for ref, _ in inputs + outputs])
-        self.add_step(node, _CALLBACK, 1, [len(self._callbacks)], multiply_adds=multiply_adds_of(node))
+        named = _CALLBACK._replace(name=kernel)
+        self.add_step(node, named, 1, [len(self._callbacks)], 0, remark, multiply_adds_of(node), estimates)
         self._callbacks.append(callback)
 
     def finish(self, removed: dict[int, str], placement: Placement) -> Plan:

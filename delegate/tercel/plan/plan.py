@@ -20,6 +20,7 @@ class StepRecord:
     remark: str  # such as "3x3 s2 bias relu"
     sources: tuple[int, ...]  # the TFLite nodes whose work it does
     multiply_adds: int = 0  # as the operator defines them, whatever the algorithm saves
+    estimates: dict[str, float] | None = field(default=None, compare=False)  # a plug-in's, for its latest run
 
 
 @dataclass(eq=False)

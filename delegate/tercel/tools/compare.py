@@ -9,13 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tercel.backends.cpu_acc.kernels import instruction_sets
-from tercel.backends.registry import BACKENDS
+from tercel.backends.selection import read_options
 from tercel.errors import TercelError
 from tercel.formats.files import FilePath
 from tercel.formats.model import Model, read_model
 from tercel.graph.constant import Array
-from tercel.options import parse_options
 from tercel.plan.placement import allowed_cores
 from tercel.tools.agreement import OutputDifference, judge
 from tercel.tools.explain import count_claimed
@@ -110,7 +108,7 @@ def compare_threads(
     progress: Progress = lambda activity, done: None,
 ) -> ThreadCurve:
     """As `compare` for each count, with `seconds` for each. All take turns, so that the counts compare fairly too."""
-    if parse_options(options or {}, backends=BACKENDS, isas=instruction_sets()).number_of_threads:
+    if read_options(options or {}).number_of_threads:
         raise TercelError("the option number-of-threads fixes tercel's count: unset it to compare several counts")
     model = read_model(model)
     results, medians = _measure(model, sorted(set(threads)), input_file, shapes, signature, options, seconds, progress)

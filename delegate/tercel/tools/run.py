@@ -15,7 +15,7 @@ from pathlib import Path
 from tercel.errors import TercelError
 from tercel.formats.files import FilePath
 from tercel.library import library_path
-from tercel.options import parse_options, variable_of
+from tercel.options import variable_of
 from tercel.tools.runtime import RUNTIMES
 
 _STARTUP = str(Path(__file__).absolute().with_name("startup"))
@@ -44,10 +44,9 @@ def command_line(script: FilePath, arguments: Sequence[str], module: bool) -> li
 
 def _check(options: Mapping[str, object]) -> None:
     """A mistake shows before the script starts. The backends are slow to import, so only this does."""
-    from tercel.backends.cpu_acc.kernels import instruction_sets
-    from tercel.backends.registry import BACKENDS
+    from tercel.backends.selection import read_options
 
-    parse_options(options, backends=BACKENDS, isas=instruction_sets())
+    read_options(options)
 
 
 def environment(options: Mapping[str, object] | None) -> dict[str, str]:

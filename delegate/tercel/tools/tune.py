@@ -12,13 +12,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tercel.backends.cpu_acc.kernels import instruction_sets
-from tercel.backends.registry import BACKENDS
+from tercel.backends.selection import read_options
 from tercel.errors import TercelError
 from tercel.formats.files import FilePath, check_output, write_atomically
 from tercel.formats.model import Model, read_model
 from tercel.graph.constant import Array
-from tercel.options import parse_options
 from tercel.system_files import cpu_identity
 from tercel.tools.compare import Progress
 from tercel.tools.feeds import Shapes, choose_feeds
@@ -143,7 +141,7 @@ def tune(
     """
     if threads < 1 or not 0 < seconds < math.inf:
         raise TercelError(f"threads and seconds must be positive, not {threads} and {seconds}")
-    parsed = parse_options(options or {}, backends=BACKENDS, isas=instruction_sets())
+    parsed = read_options(options or {})
     path = (parsed.tuning_file or DEFAULT_FILE) if output_file is None else os.fspath(output_file)
     loaded = read_model(model)
     check_output(path, loaded.name, input_file)

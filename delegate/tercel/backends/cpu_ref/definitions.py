@@ -36,6 +36,14 @@ def _activate(node: Node, result: Array) -> Array:
     return elementwise.clamp(result, activation)
 
 
+def requantize(node: Node, sums: Array) -> Array:
+    """The stored output of an 8-bit convolution or matrix product, with its fused activation, as CpuAcc rounds it.
+
+    Each sum is that of (input - its zero point) * (weight - its zero point), plus the bias. Output channels come last.
+    """
+    return _activate(node, quantized.rescale_sums(node, sums))
+
+
 def evaluate(node: Node, inputs: Sequence[Array | None]) -> list[Array]:
     """The outputs of a node whose shapes are inferred. They are contiguous, and may be views of the inputs.
 

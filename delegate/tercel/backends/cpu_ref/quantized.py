@@ -78,7 +78,10 @@ def _sum(_definition: Definition, node: Node, a: Array, b: Array) -> Array:
 
 
 def _product(definition: Definition, node: Node, a: Array, b: Array, *bias: Array | None) -> Array:
-    sums = definition(node, _steps(a, node.input(0)), _steps(b, node.input(1)), *bias)
+    return rescale_sums(node, definition(node, _steps(a, node.input(0)), _steps(b, node.input(1)), *bias))
+
+
+def rescale_sums(node: Node, sums: Array) -> Array:
     factors = requantization_factors(node)
     return _requantize(sums, factors if factors.size > 1 else factors[0], node.output)
 
