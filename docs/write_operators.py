@@ -1,4 +1,4 @@
-"""Writes operators.md from CpuAcc's LayerSupport table: python docs/write_operators.py"""
+"""Writes operators.md from the backends' LayerSupport tables: python docs/write_operators.py"""
 
 import itertools
 from collections import defaultdict
@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tercel.backends.cpu_acc import CpuAcc
 from tercel.backends.forms.rows import FIXED_SIZE
+from tercel.backends.gpu_acc import GpuAcc
 from tercel.backends.support import Row
 from tercel.graph.ops import OPERATORS
 
@@ -25,9 +26,10 @@ A form lists the types of the inputs and then of the outputs. `T` is the same th
 be left out, and `...` stands for one or more. A float form with int8 weights is a dynamic-range one.
 "Any fixed size" is {fixed_size}.
 Numbers refer to the [shared conditions](#shared-conditions).
+The last column says whether [GpuAcc](gpu.md) takes the form too: for which types, if not all, and what else it needs.
 
-| Operator | Up to version | Form | T | Needs |
-| --- | --- | --- | --- | --- |
+| Operator | Up to version | Form | T | Needs | GpuAcc |
+| --- | --- | --- | --- | --- | --- |
 """
 
 
@@ -53,6 +55,15 @@ def _form(signature: str) -> str:
     return " -> ".join(sides).replace("|", "/")
 
 
+def _on_gpu(row: Row) -> str:
+    for other in GpuAcc.support.rows.get(row.op, []):
+        if other.signature == row.signature and set(other.types) <= set(row.types):
+            known = {condition.text for condition in row.conditions}
+            more = [condition.text for condition in other.conditions if condition.text not in known]
+            return "; ".join(["yes" if other.types == row.types else ", ".join(other.types), *more])
+    return ""
+
+
 def page() -> str:
     table = sorted(CpuAcc.support.rows.items(), key=lambda item: item[0].upper())
     shared = _shared_conditions([row for _, rows in table for row in rows])
@@ -65,7 +76,7 @@ def page() -> str:
             needs = "; ".join(filter(None, [cited, *(text for text in texts if text not in numbers)]))
             name, version = ("", "") if position else (op, OPERATORS[op].max_version)
             types = "any fixed size" if row.types == FIXED_SIZE else ", ".join(row.types)
-            lines.append(f"| {name} | {version} | `{_form(row.signature)}` | {types} | {needs} |")
+            lines.append(f"| {name} | {version} | `{_form(row.signature)}` | {types} | {needs} | {_on_gpu(row)} |")
     lines += ["", "## Shared conditions", "", "| Number | The operator needs |", "| --- | --- |"]
     lines += [f"| {number} | {'; '.join(group)} |" for number, group in enumerate(shared, 1)]
     return _INTRODUCTION.format(count=len(table), fixed_size=", ".join(FIXED_SIZE)) + "\n".join(lines) + "\n"
