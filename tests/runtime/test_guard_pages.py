@@ -20,8 +20,6 @@ from tercel.backends.forms import elementwise
 from tercel.backends.forms.rows import CASTABLE
 from tercel.host.report import observe
 
-# Every tail of the widest vector, and both sides of the tiles that are made of several.
-WIDTHS = (*range(1, 18), 31, 33, 63, 65)
 # The table has these only to publish the layout of a struct.
 LAYOUTS = ("copy_axis", "epilogue", "gemm_matrix", "lstm_float_cell", "lstm_integer_cell", "lstm_matrix", "map_view")
 LAYOUTS += (
@@ -147,8 +145,14 @@ def _positive(shape, dtype):
     return (noise(shape, dtype="uint8") % 7 + 1).astype(dtype)
 
 
+def widths_for(lanes):
+    """Every tail of a vector, and both sides of the tiles that are made of several."""
+    return (*range(1, lanes + 2), 2 * lanes - 1, 2 * lanes + 1, 4 * lanes - 1, 4 * lanes + 1)
+
+
 def run_everything(options, side):
     """The outputs, and the names of the kernels that ran."""
+    widths = widths_for(instruction_set(options["isa"]).lanes)
     outputs, kernels = [], set()
     variants = [{"winograd": winograd} for winograd in ("off", "f2", "f4")]
     if "gemm_float16" in instruction_set(options["isa"]).kernels:
@@ -162,9 +166,9 @@ def run_everything(options, side):
     with guard_pages(side), always_chained(), observe() as reports:
         for dtype in ("float32", "int8", "int32", "int64", "bool"):
             interpreter = delegated(without_weights(dtype), options)
-            for width in WIDTHS:
+            for width in widths:
                 record(interpreter, [_positive((1, 2, 3, width), dtype), _positive((3, 1), dtype)])
-        for width in WIDTHS:
+        for width in widths:
             for variant in variants:
                 interpreter = delegated(with_weights(width, variant["winograd"] != "off"), options | variant)
                 record(interpreter, seeded_inputs(interpreter))

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import textwrap
 from pathlib import Path
 
@@ -25,11 +26,15 @@ IMPORT = (
 
 
 @pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
+def folder(tmp_path, monkeypatch, request):
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tmp_path / "site"), str(Path(tercel.__file__).parents[1])]))
-    monkeypatch.setenv("TMPDIR", str(tmp_path / "temporary"))
     monkeypatch.chdir(tmp_path)
-    for name in ("app", "site", "temporary"):
+    # A short path, since a fork server's socket lies in it.
+    temporary = tempfile.TemporaryDirectory()
+    request.addfinalizer(temporary.cleanup)
+    monkeypatch.setenv("TMPDIR", temporary.name)
+    os.symlink(temporary.name, "temporary")
+    for name in ("app", "site"):
         os.mkdir(name)
     net = tercel.Network()
     net.output(net.op("MUL", net.input((1, 4)), 2.0))

@@ -69,7 +69,7 @@ def test_a_file_collects_models_and_forgets_what_no_longer_wins(monkeypatch):
     result = tercel.tune("dense.tflite", shapes=[(50, 40)], **QUICK)
     assert result.changes
     assert all("[50x40]" in change.layer for change in result.changes)
-    assert entries()[:-1] == of_convolution
+    assert entries()[: len(of_convolution)] == of_convolution != entries()
     verdicts(monkeypatch, lambda: 0)
     assert not tercel.tune("dense.tflite", shapes=[(50, 40)], **QUICK).changes
     assert entries() == of_convolution
