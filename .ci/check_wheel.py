@@ -36,6 +36,8 @@ def faults(wheel):
     with zipfile.ZipFile(wheel) as archive:
         library = ELFFile(io.BytesIO(archive.read("tercel/libtercel.so")))
         metadata = archive.read(next(name for name in archive.namelist() if name.endswith("/METADATA")))
+        if "tercel/backends/gpu_acc/kernels/common.cl" not in archive.namelist():
+            yield "it lacks the OpenCL kernels"
     runtime = "tflite-runtime" if library.elfclass == 32 else "ai-edge-litert"
     for machine in ("armv7l", "aarch64") if library.elfclass == 32 else (tag.split("_", 3)[3],):
         if runtimes(metadata, machine) != {runtime}:

@@ -9,6 +9,7 @@ import contextlib
 import os
 import subprocess
 import sys
+import tempfile
 import textwrap
 
 import pytest
@@ -54,6 +55,25 @@ def pytest_configure(config):
     # The user's own delegate options must not reach the tests.
     for name in [name for name in os.environ if name.startswith("TERCEL_")]:
         del os.environ[name]
+    # OpenCL programs take seconds to build, so all processes share one cache, and CI keeps it between its runs.
+    if "TEST_CACHE_DIR" not in os.environ:
+        folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        config.add_cleanup(folder.cleanup)
+        os.environ["TEST_CACHE_DIR"] = folder.name
+    os.environ["XDG_CACHE_HOME"] = os.environ["TEST_CACHE_DIR"]
+    os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")  # or it compiles for each size of work group
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    """The OpenCL device. A test that asks for it is skipped where there is none."""
+    from tercel.backends.gpu_acc.device import open_device
+    from tercel.backends.gpu_acc.opencl import OpenClError
+
+    try:
+        return open_device()
+    except OpenClError as error:
+        pytest.skip(f"{error}; pocl-opencl-icd is a driver for any CPU")
 
 
 def _cpu_acc_options():

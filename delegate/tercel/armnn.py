@@ -2,7 +2,7 @@
 
 BACKENDS = ("GpuAcc", "GpuFsa", "EthosNAcc", "EthosNPU", "TosaRef", "VsiNpu")
 
-_NO_GPU = "there is no GPU backend"
+_DEVICE_TIMES = "a profile always has the times on the device"
 _NO_STREAM = "there is no external profiler; `tercel profile --trace` writes a timeline"
 
 # Each option that has no effect, and why. Any value goes. docs/armnn.md has the same table.
@@ -14,9 +14,9 @@ NO_EFFECT = {
     "memory-import": "TFLite's tensors are always used in place",
     "debug-data": "`tercel precision` shows each tensor",
     "internal-profiling-detail": "the profile has one level of detail",
-    "gpu-mlgo-tuning-file": _NO_GPU,
-    "gpu-enable-profiling": _NO_GPU,
-    "gpu-kernel-profiling-enabled": _NO_GPU,
+    "gpu-mlgo-tuning-file": "GpuAcc has no learned heuristics",
+    "gpu-enable-profiling": _DEVICE_TIMES,
+    "gpu-kernel-profiling-enabled": _DEVICE_TIMES,
     "enable-external-profiling": _NO_STREAM,
     "timeline-profiling": _NO_STREAM,
     "outgoing-capture-file": _NO_STREAM,

@@ -37,6 +37,7 @@ OPTIMIZATIONS = (
     "winograd",
 )
 PATH_NOT_NEEDED = "the option dynamic-backends-path has no effect: the option backends names no plug-in"
+GPU_OPTIONS = ("gpu-device", "gpu-tuning-level", "gpu-tuning-file")
 _TRUE = ("true", "1", "on", "yes")
 _FALSE = ("false", "0", "off", "no")
 
@@ -146,10 +147,23 @@ def _thread_count(text: str) -> int | None:
     return int(text) or None
 
 
-def _tuning_level(text: str) -> int:
-    """Scripts that run on the CPU may give any value, so one that is no level counts as 0."""
+def _tuning_level(text: str) -> int | None:
+    """None for what is no level. Scripts that run on the CPU may give any value, so that is not an error."""
     number = re.fullmatch(r"\+?0*([0-3])(\.0*)?", text)
-    return int(number[1]) if number else 0
+    return int(number[1]) if number else None
+
+
+def unused_gpu_note(name: str) -> str:
+    return f"the option {name} has no effect without the backend GpuAcc"
+
+
+def _check_gpu_options(values: dict[str, Any], backends: tuple[str, ...]) -> list[str]:
+    is_no_level = values.get("gpu_tuning_level", 0) is None
+    if is_no_level:
+        values["gpu_tuning_level"] = 0
+    if "GpuAcc" not in backends:
+        return [unused_gpu_note(name) for name in GPU_OPTIONS if name.replace("-", "_") in values]
+    return ["the option gpu-tuning-level is not 0, 1, 2 or 3, so nothing is tuned"] if is_no_level else []
 
 
 def _affinity(text: str) -> str | tuple[int, ...]:
@@ -280,6 +294,7 @@ def parse_options(
         raise TercelError(f"bad value {text!r} for {origin}: expected one of {expected}")
     values["backends"], skipped = _without_missing(named, backends, not values.get("disable_tflite_runtime_fallback"))
     values["chooser"] = imposed_chooser.get()
+    notes += _check_gpu_options(values, named.names)
     if values.get("tuning_file") and values["chooser"] is None:
         from tercel.tuning.file import load_choices  # only here, since loading the delegate should be quick
 

@@ -16,6 +16,7 @@ def run(arguments: argparse.Namespace) -> int:
         "CPU": [f"{result.cpu} ({result.architecture}, {counted(result.cores, 'core')})"],
         "instruction sets": [", ".join(result.instruction_sets)],
         "backends": [f"{name}: {summary}" for name, summary in result.backends.items()],
+        "OpenCL device": [result.opencl_device],
         "runtime": [result.runtime],
         "Python": [result.python],
         "library": [result.library],

@@ -98,7 +98,8 @@ class _SubgraphDrawer:
             steps[node].append(position)
         inputs = dict(zip(plan.graph.inputs, partition.inputs, strict=True))
         makers: dict[Tensor, int] = {}
-        for node in dict.fromkeys([*plan.graph.nodes, *plan.step_nodes]):
+        copies = [node for node in plan.step_nodes if not node.backend]  # a device's transfers get no boxes
+        for node in dict.fromkeys([*plan.graph.nodes, *copies]):
             box = self._add(self._box_of(node, number, plan, steps[node]))
             for tensor in dict.fromkeys(node.reads()):
                 if tensor in makers:

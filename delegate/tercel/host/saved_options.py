@@ -10,7 +10,15 @@ from tercel.backends.registry import BACKENDS
 from tercel.errors import TercelError
 from tercel.host.protocol import Record, decode
 from tercel.host.saved_format import MAY_BE_LEFT_OUT, REQUIRED, WITHOUT_EFFECT, SavedOption, Spelling
-from tercel.options import Options, name_of_option, option_names, parse_options, variable_of
+from tercel.options import (
+    GPU_OPTIONS,
+    Options,
+    name_of_option,
+    option_names,
+    parse_options,
+    unused_gpu_note,
+    variable_of,
+)
 
 # native/plugin/settings.cc reads these itself.
 _NATIVE = ("cached-network-filepath", "save-cached-network", "number-of-threads", "logging-severity")
@@ -40,7 +48,7 @@ def _spellings(name: str, texts: Mapping[str, str]) -> Iterator[Spelling]:
 
 def describe_options(request: Record) -> list[SavedOption]:
     """`request` has the keys that Settings::Write adds."""
-    names = [name for name in option_names() if name not in _NATIVE]
+    names = [name for name in option_names() if name not in _NATIVE + GPU_OPTIONS]
     environment, contents = dict(request["environment"]), dict(request["contents"])
     texts = {name: text for name in names if (text := decode(environment.get(variable_of(name), "")).strip())}
     texts |= {name_of_option(decode(key)): decode(value).strip() for key, value in request["settings"]}
@@ -55,4 +63,5 @@ def describe_options(request: Record) -> list[SavedOption]:
             is_default = _parse({key: text for key, text in texts.items() if key != name}) == _parse(texts)
             kind = MAY_BE_LEFT_OUT if is_default else REQUIRED
             options.append(SavedOption(name, kind, list(_spellings(name, texts))))
-    return options + [SavedOption(name, WITHOUT_EFFECT, [Spelling("", armnn.note(name))]) for name in armnn.NO_EFFECT]
+    notes = {name: armnn.note(name) for name in armnn.NO_EFFECT} | {name: unused_gpu_note(name) for name in GPU_OPTIONS}
+    return options + [SavedOption(name, WITHOUT_EFFECT, [Spelling("", note)]) for name, note in notes.items()]

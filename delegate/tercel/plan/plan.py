@@ -42,4 +42,4 @@ class Plan:
     warnings: list[str] = field(default_factory=list)
     # For profiles and drawings only, and else dropped: the graph after the passes, and each step's node in it.
     graph: Graph | None = None
-    step_nodes: list[Node] = field(default_factory=list)  # a copy to an output has a node of its own
+    step_nodes: list[Node] = field(default_factory=list)  # a copy or a transfer has a node of its own

@@ -8,6 +8,7 @@ import tercel
 from tercel.backends.cpu_acc.kernels import instruction_sets
 from tercel.backends.registry import BACKENDS
 from tercel.errors import TercelError
+from tercel.options import variable_of
 from tercel.system_files import cpu_name
 from tercel.tools.runtime import load_runtime
 
@@ -23,6 +24,17 @@ class Info:
     runtime: str  # with its version, or why there is none
     python: str
     library: str
+    opencl_device: str  # the one that GpuAcc would use, or why there is none
+
+
+def _opencl_device() -> str:
+    from tercel.backends.gpu_acc.device import open_device  # only here, since it starts the driver
+
+    try:
+        device = open_device(os.environ.get(variable_of("gpu-device"), "").strip())
+    except TercelError as error:
+        return f"none: {error}"
+    return f"{device.name} ({device.version}{'' if device.is_gpu else '; not a GPU'})"
 
 
 def info() -> Info:
@@ -40,4 +52,5 @@ def info() -> Info:
         runtime=runtime,
         python=platform.python_version(),
         library=tercel.library_path(),
+        opencl_device=_opencl_device(),
     )

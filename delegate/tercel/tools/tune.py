@@ -1,20 +1,17 @@
 """Times each layer's candidates on this machine, and saves those that beat the defaults."""
 
-import contextlib
-import fcntl
-import json
 import math
 import os
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from tercel.backends.selection import read_options
 from tercel.errors import TercelError
-from tercel.formats.files import FilePath, check_output, write_atomically
+from tercel.formats.files import FilePath, check_output
 from tercel.formats.model import Model, read_model
 from tercel.graph.constant import Array
 from tercel.system_files import cpu_identity
@@ -23,8 +20,8 @@ from tercel.tools.feeds import Shapes, choose_feeds
 from tercel.tools.session import Session, make_delegate
 from tercel.tools.timing import interleave
 from tercel.tools.trials import Trial
-from tercel.tuning.file import Document, empty_document, read_document, update
 from tercel.tuning.keys import Key, Layer, Values
+from tercel.tuning.saving import existing, save
 
 DEFAULT_FILE = "tercel-tuning.json"
 _CLEAR_WIN = 0.97  # of the time of the value so far
@@ -145,7 +142,7 @@ def tune(
     path = (parsed.tuning_file or DEFAULT_FILE) if output_file is None else os.fspath(output_file)
     loaded = read_model(model)
     check_output(path, loaded.name, input_file)
-    _existing(path)
+    existing(path)
     feeds = choose_feeds(loaded, input_file, shapes, signature)
     begin = time.perf_counter()
 
@@ -165,7 +162,7 @@ def tune(
     before, after = (np.array([np.median(block) for block in blocks]) for blocks in (rounds[0], rounds[-1]))
     if np.percentile(before / after, 75) < 1:  # the layers gained at the cost of their neighbours
         search.values, search.changes, after = {}, [], before
-    _save(path, dict.fromkeys(search.asked) | search.values)
+    save(path, dict.fromkeys(search.asked) | search.values)
     low, speedup, high = np.percentile(before / after, [25, 50, 75]).tolist()
     return Tuning(
         model=loaded.name,
@@ -181,30 +178,3 @@ def tune(
         speedup_low=low,
         speedup_high=high,
     )
-
-
-def _existing(path: str) -> Document:
-    if not os.path.exists(path) or (os.path.isfile(path) and not os.path.getsize(path)):
-        return empty_document()
-    try:
-        return read_document(path)
-    except TercelError as error:
-        raise TercelError(f"will not replace {path}, because {error}") from error
-
-
-@contextlib.contextmanager
-def _folder_locked(path: str) -> Iterator[None]:
-    """So that two runs which end together both get in. The file itself is replaced, and cannot hold the lock."""
-    with contextlib.ExitStack() as stack:
-        with contextlib.suppress(OSError):  # not every file system has locks
-            folder = os.open(os.path.dirname(os.path.realpath(path)), os.O_RDONLY)
-            stack.callback(os.close, folder)
-            fcntl.flock(folder, fcntl.LOCK_EX)
-        yield
-
-
-def _save(path: str, values: Mapping[Key, int | str | None]) -> None:
-    with _folder_locked(path):
-        document = _existing(path)
-        update(document, values)
-        write_atomically(path, f"{json.dumps(document, indent=1)}\n".encode())

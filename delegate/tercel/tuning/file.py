@@ -81,10 +81,6 @@ def values_in(document: Document) -> dict[Key, object]:
     }
 
 
-def encode(document: Document) -> bytes:
-    return f"{json.dumps(document, indent=1)}\n".encode()
-
-
 def load_choices(path: str) -> tuple[SavedChoices | None, list[str]]:
     """The file's choices, or else a warning."""
     try:

@@ -99,10 +99,11 @@ def _all_devices() -> list[Device] | str:
     global _process
     try:
         driver = Driver()
+        _process = driver.process
         platforms = driver.handles("clGetPlatformIDs")
         if not platforms:
+            _process = None
             return "the OpenCL library finds no platform, so no driver is installed"
-        _process = driver.process
         devices = [
             Device(driver, platform, handle)
             for platform in platforms

@@ -6,7 +6,6 @@ import contextlib
 import ctypes
 import itertools
 import math
-import os
 import threading
 from collections.abc import Sequence
 
@@ -14,10 +13,10 @@ from tercel.backends.gpu_acc import opencl as cl
 from tercel.backends.gpu_acc.commands import Extents, Launch
 from tercel.backends.gpu_acc.opencl import OpenClError, Owned
 from tercel.errors import TercelError
-from tercel.formats.files import check_output, write_atomically
 from tercel.options import Options
-from tercel.tuning import file
+from tercel.tuning.file import read_document, values_in
 from tercel.tuning.keys import Key, Layer
+from tercel.tuning.saving import is_new, save
 
 # A whole number of warps on Mali (4 to 16 wide) and of subgroups on Intel (8 to 32). No GPU was timed to choose it.
 _DEFAULT_ITEMS = 64
@@ -103,18 +102,6 @@ def _saved_group(launch: Launch, value: object) -> Extents | None:
     return group if _fits(launch, group) else None
 
 
-def _read(path: str, may_be_new: bool) -> file.Document:
-    is_new = not os.path.exists(path) or (os.path.isfile(path) and os.path.getsize(path) == 0)
-    return file.empty_document() if is_new and may_be_new else file.read_document(path)
-
-
-def _write(path: str, values: dict[Key, str]) -> None:
-    check_output(path)
-    document = _read(path, may_be_new=True)  # again, since measuring takes long and others may have written
-    file.update(document, values)
-    write_atomically(path, file.encode(document))
-
-
 def choose_work_groups(launches: Sequence[Launch], options: Options, warnings: list[str]) -> list[Extents]:
     """The launches must have their arguments."""
     path, level = options.gpu_tuning_file, options.gpu_tuning_level
@@ -122,7 +109,7 @@ def choose_work_groups(launches: Sequence[Launch], options: Options, warnings: l
         return [default_group(launch) for launch in launches]
     with _lock:
         try:
-            saved = file.values_in(_read(path, may_be_new=level > 0)) if path else {}
+            saved = values_in(read_document(path)) if path and not (level and is_new(path)) else {}
         except TercelError as error:
             warnings.append(f"the GPU tuning file {path} is not used and is left as it is, because {error}")
             path, saved = "", {}
@@ -136,7 +123,7 @@ def choose_work_groups(launches: Sequence[Launch], options: Options, warnings: l
             groups.append(group or default_group(launch))
         try:
             if path and new:
-                _write(path, new)
+                save(path, new)
         except TercelError as error:
             warnings.append(f"the GPU tuning file {path} is not updated: {error}")
     return groups

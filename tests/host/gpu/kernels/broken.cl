@@ -1,0 +1,1 @@
+kernel void add() { no_such_name = 1; }

@@ -1,0 +1,1 @@
+#define ITEM (int)get_global_id(0)
