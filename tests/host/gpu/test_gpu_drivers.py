@@ -1,6 +1,5 @@
 """Finding the device, doing without one, and what a process does around it."""
 
-import os
 from types import SimpleNamespace
 
 import pytest
@@ -11,6 +10,8 @@ from tercel.backends.gpu_acc.device import choose
 from tercel.backends.gpu_acc.opencl import OpenClError
 from tercel.tools.info import info
 
+# These start a process each, which takes long on TensorFlow, and the runtime has no part in them.
+one_runtime = pytest.mark.runtime("ai-edge-litert")
 START = """
 import os, sys, threading
 import numpy as np
@@ -22,6 +23,7 @@ model = open("model.tflite", "rb").read()
 """
 
 
+@one_runtime
 @pytest.mark.parametrize(
     ("setting", "reason"),
     [
@@ -35,6 +37,7 @@ def test_without_a_device_the_next_backend_runs(gpu, run_script, setting, reason
     assert reason in errors and "CpuAcc is used" in errors
 
 
+@one_runtime
 def test_nothing_is_opened_unless_it_is_named(run_script):
     script = """
     import sys
@@ -67,7 +70,7 @@ def test_info_names_the_device(gpu):
     assert gpu.name in info().opencl_device
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@one_runtime
 def test_forks_before_and_after_and_an_exit_with_live_plans(gpu, run_script):
     script = """
 def in_child(function):
