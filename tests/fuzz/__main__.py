@@ -14,6 +14,7 @@ def main():
     parser.add_argument("first", type=int)
     parser.add_argument("last", type=int, nargs="?", help="without it, the first seed's graph is printed too")
     parser.add_argument("--save", metavar="FILE", help="write each graph here before it runs")
+    parser.add_argument("--backends", default="CpuAcc", help="the option of that name")
     arguments = parser.parse_args()
     seeds = range(arguments.first, (arguments.first if arguments.last is None else arguments.last) + 1)
     faulthandler.enable()
@@ -28,7 +29,7 @@ def main():
             if arguments.save:
                 grower.network.save(arguments.save)
             try:
-                Checker(grower).check()
+                Checker(grower, arguments.backends).check()
             except AssertionError as error:
                 failures += 1
                 print(f"seed {seed} fails: {error}", flush=True)

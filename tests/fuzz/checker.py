@@ -82,7 +82,8 @@ def _run_afresh(interpreter, inputs):
 
 
 class Checker:
-    def __init__(self, grower):
+    def __init__(self, grower, backends="CpuAcc"):
+        self.backends = backends
         self.g = g = grower
         nodes = g.graph.nodes
         self.on_cpu_ref = g.random.sample(range(len(nodes)), min(len(nodes), g.pick([0, 0, 0, 2])))
@@ -121,7 +122,7 @@ class Checker:
             reason = honest(node)
             return reason or ("the test says so" if node.sources[0] in self.on_cpu_ref else None)
 
-        options = self.options | {"backends": "CpuAcc,CpuRef" if self.on_cpu_ref else "CpuAcc"}
+        options = self.options | {"backends": f"{self.backends},CpuRef" if self.on_cpu_ref else self.backends}
         with _blaming("loading"), observe() as reports, mock.patch.object(CpuAcc.support, "refusal", refusal):
             interpreter = delegated(self.g.network, options)
         self._report = reports[-1]

@@ -24,3 +24,9 @@ def test_random_graphs_keep_their_answers(first, oracle):
         print("seed", seed)
         checked += Checker(generate(seed, oracle)).check()
     assert checked > SEEDS_PER_TEST
+
+
+@pytest.mark.usefixtures("gpu")
+def test_random_graphs_on_the_gpu(oracle):
+    seeds = range(SEEDS_PER_TEST)
+    assert sum(Checker(generate(seed, oracle), "GpuAcc,CpuAcc").check() for seed in seeds) > SEEDS_PER_TEST
