@@ -6,6 +6,7 @@ A model is a Network or the bytes of a .tflite file. Options are those of load_d
 import numpy as np
 
 import tercel
+from tercel.testing.comparison import TOLERANCE, WINOGRAD_TOLERANCE, assert_close, assert_within_steps, run
 from tercel.tools.runtime import load_runtime
 
 RUNTIME = load_runtime()
@@ -13,15 +14,9 @@ Interpreter = RUNTIME.Interpreter
 OpResolverType = RUNTIME.OpResolverType
 load_delegate = RUNTIME.load_delegate
 
-# The largest error allowed in a float operator, as a fraction of its largest output.
-TOLERANCE = 1e-5
-WINOGRAD_TOLERANCE = 1e-4
-
 FUSED_ACTIVATIONS = ("NONE", "RELU", "RELU_N1_TO_1", "RELU6")
 # On both sides of each vector width, and of the tiles made of several vectors.
 CHANNEL_COUNTS = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 24, 31, 32, 33, 48, 63, 64, 65, 100, 129)
-
-_LARGEST = np.finfo(np.float32).max
 
 
 def noise(shape, seed=0, dtype="float32"):
@@ -80,26 +75,6 @@ def delegated(model, options=None, **arguments):
     return Interpreter(model_content=_content(model), experimental_delegates=[delegate], **arguments)
 
 
-def run(interpreter, inputs):
-    """The outputs for these inputs. The interpreter is resized to fit them."""
-    details = interpreter.get_input_details()
-    for detail, array in zip(details, inputs, strict=True):
-        if tuple(detail["shape"]) != array.shape:
-            interpreter.resize_tensor_input(detail["index"], array.shape)
-    interpreter.allocate_tensors()
-    for detail, array in zip(details, inputs, strict=True):
-        if array.size:
-            interpreter.set_tensor(detail["index"], array)
-    interpreter.invoke()
-    # Some runtimes refuse to hand out an empty tensor.
-    return [
-        np.array(interpreter.get_tensor(detail["index"]))
-        if all(detail["shape"])
-        else np.zeros(detail["shape"], detail["dtype"])
-        for detail in interpreter.get_output_details()
-    ]
-
-
 def unclaimed(interpreter):
     """The names, in model order, of the operators that the outputs need and that TFLite still runs itself."""
     # DELEGATE nodes are listed after the nodes that they replace, and so take their place here.
@@ -117,27 +92,6 @@ def unclaimed(interpreter):
 def assert_claimed(interpreter):
     left = unclaimed(interpreter)
     assert not left, f"the delegate declined {', '.join(left)}"
-
-
-def assert_close(actual, expected, tolerance=TOLERANCE):
-    """Floats agree within the tolerance, with NaN and infinity in the same places. Other types are equal."""
-    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype), (
-        f"got {actual.dtype}{list(actual.shape)}, expected {expected.dtype}{list(expected.shape)}"
-    )
-    if expected.dtype.kind != "f":
-        np.testing.assert_array_equal(actual, expected)
-        return
-    # Some reference kernels clamp infinity to the largest float and others do not, so the two count as one.
-    actual, expected = (np.clip(array.astype(np.float64), -_LARGEST, _LARGEST) for array in (actual, expected))
-    magnitudes = np.abs(expected)
-    scale = magnitudes.max(initial=0, where=magnitudes < _LARGEST)
-    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * scale)
-
-
-def assert_within_steps(actual, expected, steps=1):
-    """Stored values are near the expected ones, which may be of a wider type."""
-    assert actual.shape == expected.shape, f"got {list(actual.shape)}, expected {list(expected.shape)}"
-    np.testing.assert_allclose(actual.astype(np.float64), expected.astype(np.float64), rtol=0, atol=steps)
 
 
 def assert_same_bits(actual, expected):

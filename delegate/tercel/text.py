@@ -23,3 +23,8 @@ def ranges(indices: Iterable[int]) -> str:
 def dimensions(shape: Iterable[int]) -> str:
     """Such as "1x224x224x3"."""
     return "x".join(map(str, shape)) or "scalar"
+
+
+def figures(values: dict[str, float]) -> str:
+    """Such as "cycles 1,200; ms 0.012"."""
+    return "; ".join(f"{name} {value:{',.0f' if abs(value) >= 1000 else '.4g'}}" for name, value in values.items())

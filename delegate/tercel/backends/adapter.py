@@ -70,6 +70,7 @@ class Adapter(base.Backend):
     def __init__(self, options: Options, plugin: interface.Backend) -> None:
         super().__init__(options)
         self._plugin = plugin
+        self.support = plugin.support  # type: ignore[misc]
         self._name = type(plugin).name
 
     def refusal(self, node: Node) -> str | None:

@@ -3,7 +3,12 @@
 import argparse
 
 from tercel.cli.output import counted, print_json, say
-from tercel.tools.info import info
+from tercel.tools.info import BackendInfo, info
+
+
+def _describe(backend: BackendInfo) -> str:
+    state = f"unavailable: {backend.unavailable}" if backend.unavailable else ""
+    return f"{backend.name}: {'; '.join(filter(None, (backend.summary, state)))} ({backend.origin})"
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -15,7 +20,7 @@ def run(arguments: argparse.Namespace) -> int:
         "tercel": [result.version],
         "CPU": [f"{result.cpu} ({result.architecture}, {counted(result.cores, 'core')})"],
         "instruction sets": [", ".join(result.instruction_sets)],
-        "backends": [f"{name}: {summary}" for name, summary in result.backends.items()],
+        "backends": [*map(_describe, result.all_backends), *result.notes],
         "OpenCL device": [result.opencl_device],
         "runtime": [result.runtime],
         "Python": [result.python],

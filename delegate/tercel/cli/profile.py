@@ -20,7 +20,7 @@ def run(arguments: argparse.Namespace) -> int:
     note_activity(f"profiling {arguments.model}")
     destinations = check_destinations(arguments, "csv", "trace", "html")
     model = read_model(arguments.model)
-    feeds = choose_feeds(model, arguments.input, arguments.shape, arguments.signature)
+    feeds = choose_feeds(model, arguments.input, arguments.shape, arguments.signature, dict(arguments.option))
     session = profiled_session(model, arguments.threads, arguments.signature, dict(arguments.option))
     result = measure(model.name, session, feeds, arguments.runs, arguments.warm_up)
     exports: dict[str, Callable[[], str]] = {

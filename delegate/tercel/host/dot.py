@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from tercel.errors import explain
 from tercel.formats.files import check_output, write_atomically
 from tercel.host.claim import Claim
-from tercel.host.drawing import Box, Drawing, draw_reports
+from tercel.host.drawing import Box, Drawing, draw_reports, hues_of
 from tercel.host.log import log
 from tercel.host.model import gather
 from tercel.profiling.records import TFLITE
@@ -29,9 +29,11 @@ _unwritable: set[str] = set()
 
 
 def as_dot(drawing: Drawing) -> str:
+    hues = hues_of(box.backend for box in drawing.boxes)
+    fills = _FILLS | {name: f"{hue / 360:.3f} 0.2 0.96" for name, hue in hues.items()}
     subgraphs: defaultdict[int, defaultdict[int | None, list[str]]] = defaultdict(lambda: defaultdict(list))
     for position, box in enumerate(drawing.boxes):
-        subgraphs[box.subgraph][box.partition].append(f"n{position} [{_attributes(box)}];")
+        subgraphs[box.subgraph][box.partition].append(f"n{position} [{_attributes(box, fills)}];")
     lines: list[str] = []
     for number, partitions in subgraphs.items():
         inner = partitions.pop(None, [])
@@ -56,7 +58,7 @@ def _escaped(text: str) -> str:
     return text.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
 
 
-def _attributes(box: Box) -> str:
+def _attributes(box: Box, fills: dict[str, str]) -> str:
     if box.backend:
         texts = [box.title, f"{box.backend} #{ranges(box.operators)}".rstrip(" #"), *box.notes]
         look = ', style="filled,rounded,dashed"' if box.kind in ("free", "pending") else ""
@@ -64,7 +66,7 @@ def _attributes(box: Box) -> str:
         texts, look = [box.kind, box.title], ", shape=ellipse"
     wrapped = (textwrap.wrap(printable(text), _LINE_CHARACTERS, max_lines=_MOST_LINES) for text in texts)
     label = "\\n".join(_escaped(line) for lines in wrapped for line in lines)
-    return f'label="{label}", fillcolor="{_FILLS.get(box.backend, _OTHER_FILL)}"{look}'
+    return f'label="{label}", fillcolor="{fills.get(box.backend, _OTHER_FILL)}"{look}'
 
 
 def add_subgraph(claim: Claim, context: int) -> None:

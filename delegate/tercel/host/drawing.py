@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -133,3 +134,9 @@ class _SubgraphDrawer:
             self._makers[tensor.index] = self._add(Box("input", self._number, tensor.name))
         shape = self._shapes.get(tensor.index, tensor.shape)
         self._drawing.links.append(Link(self._makers[tensor.index], reader, tensor.dtype, shape))
+
+
+def hues_of(backends: Iterable[str]) -> dict[str, int]:
+    """In degrees, for those that have no colour of their own. They keep away from blue, violet and orange."""
+    others = sorted(set(backends) - {"", "CpuAcc", "CpuRef", TFLITE})
+    return dict(zip(others, itertools.cycle((145, 345, 185, 80, 305, 5))))

@@ -6,12 +6,14 @@ from collections.abc import Iterator, Mapping
 
 from tercel import armnn
 from tercel.backends.cpu_acc.kernels import instruction_sets
-from tercel.backends.registry import BACKENDS
+from tercel.backends.registry import BACKENDS, ON_DEMAND
 from tercel.errors import TercelError
 from tercel.host.protocol import Record, decode
 from tercel.host.saved_format import MAY_BE_LEFT_OUT, REQUIRED, WITHOUT_EFFECT, SavedOption, Spelling
 from tercel.options import (
     GPU_OPTIONS,
+    PATH_NOT_NEEDED,
+    Named,
     Options,
     name_of_option,
     option_names,
@@ -25,22 +27,33 @@ _NATIVE = ("cached-network-filepath", "save-cached-network", "number-of-threads"
 # A plan is saved as if these were off. Whoever turns one on then gets the compiler, which alone can serve it.
 NEED_COMPILER = ("enable-internal-profiling", "serialize-to-dot")
 _FILES = ("tuning-file",)  # what counts of these is a digest of the contents
-_COMMON_TEXTS = (
-    *("", "0", "1", "true", "false", "True", "False", "on", "off", "yes", "no", "auto"),
-    *("CpuAcc", "GpuAcc,CpuAcc", "GpuAcc,CpuAcc,CpuRef"),
-)
+_COMMON_TEXTS = ("", "0", "1", "true", "false", "True", "False", "on", "off", "yes", "no", "auto")
+
+
+def _load_nothing(options: Options, _own: Mapping[str, str]) -> Named:
+    """A plan is saved only if no other backend could run. This stands in for looking again."""
+    others = [name for name in options.backends if name in ON_DEMAND or name not in (*BACKENDS, *armnn.BACKENDS)]
+    unusable = {name: f"the backend {name} was unavailable when the plan was saved" for name in others}
+    return Named(options.backends, {}, unusable, [], [])
 
 
 def _parse(texts: Mapping[str, str]) -> Options | None:
     try:
-        return parse_options(texts, backends=BACKENDS, isas=instruction_sets(), environment={})
+        return parse_options(texts, backends=BACKENDS, isas=instruction_sets(), environment={}, load=_load_nothing)
     except TercelError:
         return None
 
 
+def _names_others(texts: Mapping[str, str]) -> bool:
+    """Such a list means something else wherever one of them can run, so it equals no other."""
+    own = {"", *map(str.lower, BACKENDS)}
+    return any(name.strip().lower() not in own for name in texts.get("backends", "").split(","))
+
+
 def _spellings(name: str, texts: Mapping[str, str]) -> Iterator[Spelling]:
     wanted = _parse(texts)
-    for text in dict.fromkeys([texts.get(name, ""), *_COMMON_TEXTS]):
+    others = _COMMON_TEXTS if name != "backends" else () if _names_others(texts) else Options.backends
+    for text in dict.fromkeys([texts.get(name, ""), *others]):
         if wanted and _parse({**texts, name: text}) == wanted:
             alone = _parse({name: text})
             yield Spelling(text, "; ".join(alone.notes) if alone else "")
@@ -52,13 +65,21 @@ def describe_options(request: Record) -> list[SavedOption]:
     environment, contents = dict(request["environment"]), dict(request["contents"])
     texts = {name: text for name in names if (text := decode(environment.get(variable_of(name), "")).strip())}
     texts |= {name_of_option(decode(key)): decode(value).strip() for key, value in request["settings"]}
+    own = [SavedOption(name, REQUIRED, [Spelling(text)]) for name, text in texts.items() if "." in name]
     texts = {name: text for name, text in texts.items() if name in names and name not in NEED_COMPILER + _FILES}
 
-    options = []
+    options = own
     for name in names:
         if name in _FILES:
             kind = REQUIRED if name in contents else MAY_BE_LEFT_OUT
             options.append(SavedOption(name, kind, [Spelling(contents.get(name, ""))]))
+        elif name == "dynamic-backends-path":
+            if _names_others(texts):
+                options.append(
+                    SavedOption(name, REQUIRED if name in texts else MAY_BE_LEFT_OUT, [Spelling(texts.get(name, ""))])
+                )
+            else:
+                options.append(SavedOption(name, WITHOUT_EFFECT, [Spelling("", PATH_NOT_NEEDED)]))
         else:
             is_default = _parse({key: text for key, text in texts.items() if key != name}) == _parse(texts)
             kind = MAY_BE_LEFT_OUT if is_default else REQUIRED

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from tercel.graph.ir import Node, Tensor
+from tercel.graph.ops import OPERATORS
 from tercel.host.shape_values import needed_values
 
 REASON = "its partition, between operators that TFLite runs, is too light to pay for itself (claim-all takes it)"
@@ -22,6 +23,8 @@ _VIEWS = ("EXPAND_DIMS", "RESHAPE", "SQUEEZE")
 def _work(node: Node) -> int:
     if node.op in _VIEWS or node.output.follows_from_shapes:
         return 0
+    if node.op not in OPERATORS:  # a plug-in's custom operator, for which TFLite may have no kernel
+        return _ENOUGH_WORK
     if node.op in _WEIGHTS_WORTH_AN_OPERATOR:
         return 1 + node.input(1).size // _WEIGHTS_WORTH_AN_OPERATOR[node.op]
     return _ENOUGH_WORK if any(word in node.op for word in _ALWAYS_WORTH_IT) else 1

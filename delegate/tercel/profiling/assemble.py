@@ -15,6 +15,7 @@ from tercel.profiling.records import TFLITE, Event, Group, Peak, Phase, Profile,
 from tercel.profiling.steps import Work
 from tercel.profiling.timers import Times
 
+_ON_CPU = ("CpuAcc", "CpuRef")
 BETWEEN = Work((), "(between steps)", "", TFLITE, "", "", "interpreter", "what no other row counts")
 
 
@@ -55,7 +56,8 @@ def _raised_to_fastest(peak: Peak, entries: Sequence[_Entry]) -> Peak:
     """Other work may have slowed the measurement. A direct product does every multiplication that it is counted for."""
     rates = dict(peak.giga_operations_per_second)
     for _, (work, *_), times, _ in entries:
-        if work.kernel.startswith("gemm") and work.precision in rates and work.giga_operations and times.least:
+        is_product = work.backend in _ON_CPU and work.kernel.startswith("gemm")
+        if is_product and work.precision in rates and work.giga_operations and times.least:
             rates[work.precision] = max(rates[work.precision], work.giga_operations / times.least)
     return Peak(rates, peak.gigabytes_per_second)
 
@@ -63,12 +65,12 @@ def _raised_to_fastest(peak: Peak, entries: Sequence[_Entry]) -> Peak:
 def _row(entry: _Entry, run_seconds: float, peak: Peak) -> Row:
     subgraph, (work, _, partition, step), times, seconds_per_run = entry
     rate = work.giga_operations / times.mean if work.giga_operations and times.mean else None
-    most = peak.giga_operations_per_second.get(work.precision) if work.backend.startswith("Cpu") else None
+    most = peak.giga_operations_per_second.get(work.precision) if work.backend in _ON_CPU else None
     return Row(
         subgraph=subgraph,
         partition=partition,
         step=step,
-        **work._asdict(),
+        **work._replace(estimates=dict(work.estimates or {}))._asdict(),
         calls=times.calls,
         mean_ms=1e3 * times.mean,
         min_ms=1e3 * times.least,
@@ -92,6 +94,16 @@ def _summary(rows: Sequence[Row]) -> list[Group]:
         ms, share = sum(row.ms_per_run for row in group), sum(row.share for row in group)
         groups.append(Group(*key, round(sum(calls), 2), ms, share, 1e3 * operations / ms if operations * ms else None))
     return sorted(groups, key=lambda group: -group.ms_per_run)
+
+
+def _estimates(rows: Sequence[Row]) -> dict[str, dict[str, float]]:
+    totals: dict[str, dict[str, float]] = {}
+    for row in rows:
+        calls = round(row.ms_per_run / row.mean_ms, 6) if row.mean_ms else 1.0
+        for name, value in row.estimates.items():
+            total = totals.setdefault(row.backend, {})
+            total[name] = total.get(name, 0.0) + calls * value
+    return totals
 
 
 def _creation(recordings: Sequence[Recording]) -> list[Phase]:
@@ -155,4 +167,5 @@ def assemble(model: str, recordings: Sequence[Recording], observed: Observed | N
         weight_bytes=sum({at: size for plan in every_plan for at, size in plan.weight_bytes.items()}.values()),
         peak=peak,
         timeline=timeline,
+        estimates=_estimates(rows),
     )

@@ -52,6 +52,9 @@ class Recording:
             steps, weights = describe_steps(plan, self.ops), {w.address: w.memory.size for w in plan.weights}
             timers = new_timers(len(steps))
             self.plans[key] = TimedPlan(partition, steps, timers, plan.arena_bytes, weights, plan.threads)
+        else:
+            steps = self.plans[key].steps
+            steps[:] = [work._replace(estimates=step.estimates) for work, step in zip(steps, plan.steps, strict=True)]
         return self.plans[key].timers.ctypes.data
 
     def time_fallback(self, work: Work) -> int:

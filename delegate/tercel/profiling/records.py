@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tercel.graph.ir import Shape
 
@@ -38,6 +38,7 @@ class Row:
     giga_operations_per_second: float | None
     peak_share: float | None
     bytes_moved: int | None  # inputs, weights and outputs, each counted once
+    estimates: dict[str, float] = field(default_factory=dict)  # its backend's own, for the last call; not measured
 
 
 @dataclass(frozen=True)
@@ -93,3 +94,4 @@ class Profile:
     weight_bytes: int
     peak: Peak
     timeline: list[Event]  # of one typical run
+    estimates: dict[str, dict[str, float]] = field(default_factory=dict)  # the rows' totals for a run, by backend

@@ -33,6 +33,7 @@ class Work(NamedTuple):
     output_shapes: tuple[Shape, ...] = ()
     giga_operations: float | None = None
     bytes_moved: int | None = None
+    estimates: Mapping[str, float] | None = None  # the step keeps these up to date
 
 
 def layout_of(shape: Shape) -> str:
@@ -82,6 +83,7 @@ def _describe(node: Node, step: StepRecord, is_last: bool, ops: Mapping[int, str
         output_shapes=tuple(tensor.shape for tensor in node.outputs),
         giga_operations=_operations(node, step, is_last) / 1e9,
         bytes_moved=sum(map(_size_bytes, moved)),
+        estimates=step.estimates,
     )
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tercel.profiling.records import Profile, Row
-from tercel.text import counted, dimensions, printable, ranges
+from tercel.text import counted, dimensions, figures, printable, ranges
 
 _WIDTH = 80
 _INDENT = " " * 4
@@ -56,6 +56,8 @@ def _details(row: Row, profile: Profile) -> Iterator[str]:
         calls = "" if row.calls == profile.runs else f", {counted(row.calls, 'call')}"
         subgraph = f"subgraph {row.subgraph}, " if row.subgraph else ""
         yield f"{subgraph}op {ranges(row.operators)}{shapes}{calls}"
+    if row.estimates:
+        yield f"estimated: {figures(row.estimates)}"
 
 
 def _rows(profile: Profile) -> Iterator[Line]:
@@ -99,6 +101,8 @@ def lines(profile: Profile) -> Iterator[Line]:
     yield Line(f"Memory: {_size(profile.arena_bytes)} of arena, {_size(profile.weight_bytes)} of packed weights")
     rates = (f"{rate:.0f} GOPS in {kind}" for kind, rate in profile.peak.giga_operations_per_second.items())
     yield from _wrapped(f"Measured peak: {', '.join(rates)}, {profile.peak.gigabytes_per_second:.1f} GB/s")
+    for backend, totals in profile.estimates.items():
+        yield from _wrapped(f"Estimated by {backend} for a run, not measured: {figures(totals)}")
     runs = f"{counted(profile.runs, 'run')} after {counted(profile.warm_up_runs, 'warm-up run')}"
     total = f"{_ms(profile.invoke_ms)} ms, the mean of {runs}, {counted(profile.threads, 'thread')}"
     yield from _wrapped(f"{profile.model}: {total}", "bold")

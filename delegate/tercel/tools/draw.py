@@ -21,7 +21,7 @@ def draw(
 ) -> str:
     """The graph in the DOT language. Runs the model once, as `explain` does."""
     model = read_model(model)
-    feed = choose_feeds(model, input_file, shapes, signature)[0]
+    feed = choose_feeds(model, input_file, shapes, signature, options or {})[0]
     # Plans keep their graphs only when a drawing is asked for.
     delegate = make_delegate({"serialize-to-dot": os.devnull, **(options or {})})
     session = Session(model, delegate=delegate, signature=signature)

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from tercel.backends.selection import read_options
 from tercel.errors import TercelError
 from tercel.formats.files import FilePath
 from tercel.formats.model import Model
 from tercel.formats.samples import Picture, read_sample
 from tercel.graph.constant import Array
 from tercel.graph.ir import Shape
-from tercel.tools.session import Feed, Port, RunError, Session
+from tercel.tools.session import Feed, Port, RunError, Session, make_delegate
 
 # The shape of a model's one input, a shape for each input in order, or shapes by signature name or tensor name.
 Shapes = Sequence[int] | Sequence[Sequence[int]] | Mapping[str, Sequence[int]]
@@ -27,21 +28,28 @@ _INTEGER_RANGES = (None, (0, 1), (1, 1), (0, 0))
 
 
 def choose_feeds(
-    model: Model, path: FilePath | None, shapes: Shapes | None = None, signature: str | None = None
+    model: Model,
+    path: FilePath | None,
+    shapes: Shapes | None = None,
+    signature: str | None = None,
+    options: Mapping[str, object] | None = None,
 ) -> list[Feed]:
-    """Inputs that stock TFLite has been seen to run, in this order. There are several, so that state shows."""
+    """Inputs that stock TFLite has been seen to run, in this order. There are several, so that state shows.
+
+    With `options`, a plug-in that they name may run a custom operator that stock lacks.
+    """
     ports = Session(model, signature=signature).inputs
     if shapes is not None:
         ports = _resized(ports, shapes)
     if path is not None:
         feed = read_feed(path, ports, "the model" if shapes is None else "the model with the given shapes")
-        return _proven(model, signature, [feed] * 2)
+        return _proven(model, signature, [feed] * 2, options)
     failures = []
     for integers in _INTEGER_RANGES if any(port.dtype.kind in "iu" for port in ports) else (None,):
         generator = np.random.default_rng(0)
         try:
             feeds: list[Feed] = [[_noise(port, generator, integers) for port in ports] for _ in range(_SAMPLES)]
-            return _proven(model, signature, feeds)
+            return _proven(model, signature, feeds, options)
         except RunError as error:
             failures.append(error)
         except (MemoryError, ValueError) as error:
@@ -82,10 +90,18 @@ def _with_sizes(port: Port, sizes: Sequence[int]) -> Port:
     return dataclasses.replace(port, shape=shape, dynamic_shape=shape)
 
 
-def _proven(model: Model, signature: str | None, feeds: list[Feed]) -> list[Feed]:
-    stock = Session(model, signature=signature)
-    for feed in feeds:
-        stock.run(feed)
+def _proven(model: Model, signature: str | None, feeds: list[Feed], options: Mapping[str, object] | None) -> list[Feed]:
+    def run_all(delegate: Any) -> None:
+        session = Session(model, delegate=delegate, signature=signature)
+        for feed in feeds:
+            session.run(feed)
+
+    try:
+        run_all(None)
+    except RunError as error:
+        if options is None or "unresolved custom op" not in str(error) or not read_options(options).loaded:
+            raise
+        run_all(make_delegate(options))
     return feeds
 
 

@@ -34,7 +34,7 @@ def profile(
 ) -> Profile:
     """Times `runs` invokes, or as many as take about a second, after `warm_up` that do not count."""
     model = read_model(model)
-    feeds = choose_feeds(model, input_file, shapes, signature)
+    feeds = choose_feeds(model, input_file, shapes, signature, options or {})
     return measure(model.name, profiled_session(model, threads, signature, options), feeds, runs, warm_up)
 
 

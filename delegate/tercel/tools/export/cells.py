@@ -3,7 +3,7 @@
 import math
 
 from tercel.profiling.records import Group, Phase, Row
-from tercel.text import dimensions, printable
+from tercel.text import dimensions, figures, printable
 
 Cell = str | int | float | None
 
@@ -15,6 +15,7 @@ def cells(record: Row | Group | Phase) -> dict[str, Cell]:
         fields["input_shapes"] = " ".join(map(dimensions, record.input_shapes))
         fields["filter_shape"] = "" if record.filter_shape is None else dimensions(record.filter_shape)
         fields["output_shapes"] = " ".join(map(dimensions, record.output_shapes))
+        fields["estimates"] = figures(record.estimates)
     return {name: _cell(value) for name, value in fields.items()}
 
 

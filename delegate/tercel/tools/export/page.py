@@ -8,9 +8,9 @@ import string
 from collections import defaultdict
 from importlib import resources
 
-from tercel.host.drawing import Drawing
+from tercel.host.drawing import Drawing, hues_of
 from tercel.profiling.records import Profile
-from tercel.text import dimensions, printable
+from tercel.text import dimensions, figures, printable
 from tercel.tools.export.cells import cells
 from tercel.tools.export.layout import BOX_HEIGHT, BOX_WIDTH, lay_out
 from tercel.tools.export.trace import in_nesting_order
@@ -27,6 +27,7 @@ def as_html(profile: Profile, drawing: Drawing) -> str:
         "arena_bytes": profile.arena_bytes,
         "weight_bytes": profile.weight_bytes,
         "peak": vars(profile.peak),
+        "estimates": [(backend, printable(figures(totals))) for backend, totals in profile.estimates.items()],
         "rows": list(map(cells, profile.rows)),
         "summary": list(map(cells, profile.summary)),
         "creation": list(map(cells, profile.creation)),
@@ -36,11 +37,17 @@ def as_html(profile: Profile, drawing: Drawing) -> str:
     script = "\n".join(map(_source, _SCRIPTS))
     return string.Template(_source("page.html")).substitute(
         model=html.escape(printable(profile.model)),
-        style=_source("page.css"),
+        style=_source("page.css") + _colours(drawing),
         data=json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
+
+
+def _colours(drawing: Drawing) -> str:
+    """The name of a backend has only letters, digits, _ and -."""
+    hues = hues_of(box.backend for box in drawing.boxes)
+    return "".join(f'[data-backend="{name}"] {{ --colour: hsl({hue} 55% 45%); }}\n' for name, hue in hues.items())
 
 
 def _source(name: str) -> str:

@@ -42,7 +42,7 @@ function describeRow(row) {
     ["speed", speed && `${figure(speed)} GOPS${row.peak_share ? `, ${percent(row.peak_share)} of peak` : ""}`],
     ["backend", `${row.backend} ${row.precision} ${row.layout}`],
     ["kernel", row.kernel], ["remark", row.remark], ["inputs", row.input_shapes], ["filter", row.filter_shape],
-    ["outputs", row.output_shapes], ["operators", row.operators], ["name", row.name],
+    ["outputs", row.output_shapes], ["operators", row.operators], ["name", row.name], ["estimated", row.estimates],
   ]];
 }
 

@@ -13,6 +13,7 @@
     ["Creation", duration(sum(profile.creation, (phase) => phase.total_ms))],
     ["Arena", bytes(profile.arena_bytes)],
     ["Packed weights", bytes(profile.weight_bytes)],
+    ...profile.estimates.map(([backend, totals]) => [`Estimated by ${backend} for a run, not measured`, totals]),
   ];
   for (const term of figures.filter(([, value]) => value)) addTerms(html("div", byId("figures")), [term]);
   for (const backend of new Set(rows.map((row) => row.backend).filter(Boolean))) {
@@ -62,6 +63,7 @@
   const speed = ["GOPS", "giga_operations_per_second", figure];
   const steps = addTable("rows", rows.map((row, position) => ({ ...row, position })), [
     ["#", "position", String], what[0], ...cost, ...what.slice(1), ["remark", "remark"],
+    ...(profile.estimates.length ? [["estimated", "estimates"]] : []),
     speed, ["of peak", "peak_share", percent], ["GOPs", "giga_operations", fixed],
     ["inputs", "input_shapes"], ["filter", "filter_shape"], ["outputs", "output_shapes"],
     ...["mean", "min", "max", "last"].map((name) => [`${name} ms`, `${name}_ms`, fixed]),
