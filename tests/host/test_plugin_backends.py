@@ -168,7 +168,7 @@ def test_a_saved_plan_serves_no_other_backends(npu, tmp_path, logged):
     assert not path.exists()
     assert any("names Npu" in text for _, text in logged())
     run_claimed(RELU, saving)
-    run_claimed(RELU, {"cached-network-filepath": str(path), "backends": "GpuAcc,CpuAcc"})
+    run_claimed(RELU, npu() | {"cached-network-filepath": str(path)})
     assert any("another value of the option backends" in text for _, text in logged())
 
 

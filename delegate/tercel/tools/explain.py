@@ -60,7 +60,7 @@ def explain(
 ) -> Explanation:
     """Runs the model, since a partition behind a dynamic tensor is compiled only then, and to time the fallbacks."""
     model = read_model(model)
-    feeds = choose_feeds(model, input_file, shapes, signature)
+    feeds = choose_feeds(model, input_file, shapes, signature, options or {})
     session = profiled_session(model, 1, signature, options)
     session.invoke(feeds[0])
     fallbacks = []
