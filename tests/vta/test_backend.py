@@ -12,6 +12,7 @@ from quantized.models import layer, zero_points
 from support import assert_same_bits, check, delegated, noise, run_claimed
 from tercel.backends import vta
 from tercel.host.report import observe
+from tercel.testing import check_backend
 
 VTA = {"backends": "Vta"}
 SMALL = VTA | {
@@ -89,6 +90,12 @@ def test_a_network_is_shared_with_cpu_acc():
     assert [step.estimates["gemm cycles"] for step in on_vta] == [12 * 12 * 9, 12 * 12]
     assert all(step.estimates["cycles"] > step.estimates["gemm cycles"] for step in on_vta)
     assert on_vta[1].estimates["bytes moved"] > 12 * 12 * (16 + 256)
+
+
+@pytest.mark.parametrize("options", [VTA, SMALL], ids=["default", "small"])
+def test_it_agrees_with_cpu_ref_over_its_table(options):
+    report = check_backend("Vta", options)
+    assert report.ok, str(report)
 
 
 def test_it_agrees_with_the_reference_kernels():
