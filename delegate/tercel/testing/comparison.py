@@ -24,7 +24,9 @@ def run(interpreter: Any, inputs: Sequence[Array]) -> list[Array]:
             interpreter.resize_tensor_input(detail["index"], array.shape)
     interpreter.allocate_tensors()
     for detail, array in zip(details, inputs, strict=True):
-        if array.size:
+        if array.size and array.ndim and array.dtype == detail["dtype"] == np.uint16:  # old set_tensor refuses it
+            interpreter.tensor(detail["index"])()[...] = array
+        elif array.size:
             interpreter.set_tensor(detail["index"], array)
     interpreter.invoke()
     # Some runtimes refuse to hand out an empty tensor.

@@ -259,7 +259,7 @@ def _split(m: Maker) -> None:
 
 @_recipe("FILL")
 def _fill(m: Maker) -> None:
-    m.add(m.integers(0, m.shape()), m.input(1, ()))
+    m.add(m.integers(0, m.shape()), m.input(1, (), constant=m.dtype(1) == "uint16"))  # old runtimes cannot set it
 
 
 @_recipe("BROADCAST_ARGS")
