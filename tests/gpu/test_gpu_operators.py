@@ -10,6 +10,7 @@ import tercel
 from quantized import models
 from quantized.models import Operand, both_types
 from support import assert_same_bits, check, delegated, noise, run_claimed, single_operator, unclaimed
+from tercel.testing import check_backend
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
@@ -33,6 +34,11 @@ def check_operator(op, dtype, *operands, **attrs):
         return check(single_operator(op, *operands, **attrs), GPU)
     operands = [Operand(each) if isinstance(each, tuple) else each for each in operands]
     return check_bits(models.operator(op, dtype, *operands, **attrs))
+
+
+def test_all_that_the_table_claims():
+    report = check_backend("GpuAcc", cases_per_form=2)
+    assert report.ok, str(report)
 
 
 @given(layers.windows(), channel_counts, channel_counts, st.integers(1, 3))
@@ -138,7 +144,7 @@ BROADCASTS = [
     ((2, 3, 11), (2, 3, 1)),
     ((), (2, 9)),
     ((2, 3, 4, 9), (2, 1, 1, 9)),
-    ((2, 1, 3, 1, 2), (4, 1, 5, 1)),
+    ((2, 1, 3, 1), (4, 1, 5)),
 ]
 
 
@@ -148,9 +154,14 @@ def test_binary_operators(op):
         check(single_operator(op, first, second), GPU)
         if op in ("MAXIMUM", "MINIMUM"):
             check_operator(op, "int8", first, second)
-        elif op != "DIV" and len(first) < 5:
+        elif op != "DIV":
             operands = Operand(first), Operand(second, (0.03, 7))
             check_bits(models.operator(op, "int8", *operands, output=(0.07, -11)))
+
+
+def test_broadcasting_over_five_axes():
+    """Older reference kernels abort on this for some operators."""
+    check(single_operator("ADD", (2, 1, 3, 1, 2), (4, 1, 5, 1)), GPU)
 
 
 def test_a_sum_with_ratios_too_large_for_fixed_point():
