@@ -10,6 +10,7 @@ import tercel
 from quantized import models
 from quantized.models import Operand, both_types
 from support import assert_same_bits, check, delegated, noise, run_claimed, single_operator, unclaimed
+from tercel.backends.selection import read_options
 from tercel.testing import check_backend
 
 pytestmark = pytest.mark.usefixtures("gpu")
@@ -256,3 +257,10 @@ def test_empty_tensors():
 def test_what_it_cannot_run_exactly_goes_to_the_next_backend(model):
     assert unclaimed(delegated(model, GPU))
     assert not unclaimed(delegated(model, GPU | {"backends": "GpuAcc,CpuAcc"}))
+
+
+@pytest.mark.parametrize(("is_gpu", "named", "warns"), [(False, "", True), (False, "0", False), (True, "", False)])
+def test_a_device_that_is_no_gpu_gets_a_warning_unless_it_is_named(gpu, monkeypatch, is_gpu, named, warns):
+    monkeypatch.setattr(gpu, "is_gpu", is_gpu)
+    options = read_options({"backends": "GpuAcc", "gpu-device": named})
+    assert any("which is no GPU" in note for note in options.notes) == warns

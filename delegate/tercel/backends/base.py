@@ -30,6 +30,10 @@ class Backend(ABC):
         """Why the backend cannot run on this machine, or None if it can. Asked each time that a delegate names it."""
         return None
 
+    def caveat(self) -> str | None:
+        """What the user should know before relying on a backend that is available."""
+        return None
+
     def output_shapes(self, node: Node) -> list[Shape]:
         return OPERATORS[node.op].infer(node)
 

@@ -97,6 +97,8 @@ def load_named(options: Options, own: Mapping[str, str], environment: Mapping[st
             unusable[each.name] = f"the backend {_title(each)} is unavailable: {reason}"
         elif each.name not in BACKENDS:
             loaded[each.name] = made
+            if isinstance(made, type) and (caveat := made(options).caveat()):
+                notes.append(caveat)
     if broken:  # one of them may be what a name stands for
         unusable |= {name: f"there is no backend {name}" for name in options.backends if name not in found}
     names = tuple(dict.fromkeys(found[name].name if name in found else name for name in options.backends))

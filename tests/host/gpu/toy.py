@@ -26,6 +26,7 @@ def add(work, program="toy"):
 
 def install(patch):
     rows = [Row("RELU", "T -> T"), Row("ADD", "T, T -> T"), Row("RESHAPE", "T, int32? -> T")]
+    patch(GpuAcc, "caveat", lambda self: None)  # the tests' device is seldom a GPU
     patch(GpuAcc, "support", LayerSupport(rows))
     patch(operators, "LOWERINGS", {"RELU": _relu, "ADD": add, "RESHAPE": lambda work: work.view(work.node.input())})
     patch(operators, "passes", lambda options: ())

@@ -28,6 +28,12 @@ class GpuAcc(Backend):
             return str(error)
         return None
 
+    def caveat(self) -> str | None:
+        device = open_device(self.options.gpu_device)
+        if device.is_gpu or self.options.gpu_device:
+            return None
+        return f"GpuAcc runs on {device.name}, which is no GPU; CpuAcc is probably faster"
+
     def passes(self) -> Sequence[Pass]:
         return operators.passes(self.options)
 
