@@ -46,6 +46,30 @@ def _seconds(text: str) -> float:
     raise argparse.ArgumentTypeError(f"expected a positive number such as 0.5, not {text!r}")
 
 
+def _fraction(text: str) -> float:
+    """Such as 0.5 or 127.5/255. Raises ValueError."""
+    above, slash, below = text.partition("/")
+    if slash and not float(below):
+        raise ValueError(text)
+    return float(above) / float(below if slash else 1)
+
+
+def _channel_values(text: str) -> list[float]:
+    try:
+        return [_fraction(word) for word in re.split(r"\s*,\s*|\s+", text.strip("[]() "))]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected numbers such as 0.5 or 0.485,0.456,0.406, not {text!r}") from None
+
+
+def _share(text: str) -> float:
+    try:
+        if 0 < (share := _fraction(text.replace("%", "/100"))) <= 1:
+            return share
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"expected a share such as 0.99 or 99%, not {text!r}")
+
+
 def _option(text: str) -> tuple[str, str]:
     key, equals, value = text.partition("=")
     if not equals:
@@ -89,14 +113,18 @@ def _add_model(parser: argparse.ArgumentParser) -> argparse.Action:
     return parser.add_argument("model", metavar="MODEL", help="a .tflite file")
 
 
-def _add_model_flags(parser: argparse.ArgumentParser) -> None:
-    """For each command that runs a model."""
-    _add_json(parser)
-    parser.add_argument("--input", metavar="FILE", help="a .npy file, a .npz file or an image (default: noise)")
+def _add_shape_and_signature(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--shape", action=_AddShape, metavar="[NAME=]SIZES", help="an input's shape, such as 1,224,224,3; repeatable"
     )
     parser.add_argument("--signature", metavar="NAME", help="the signature to run (default: the first subgraph)")
+
+
+def _add_model_flags(parser: argparse.ArgumentParser) -> None:
+    """For each command that runs a model."""
+    _add_json(parser)
+    parser.add_argument("--input", metavar="FILE", help="a .npy file, a .npz file or an image (default: noise)")
+    _add_shape_and_signature(parser)
     _add_options(parser)
 
 
@@ -180,6 +208,31 @@ def _compile(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--threads", type=_thread_count, default=1, metavar="N", help="to compile for (default: 1)")
 
 
+def _quantize(parser: argparse.ArgumentParser) -> None:
+    def finish(arguments: argparse.Namespace, extra: list[str]) -> None:
+        if arguments.percentile is not None and arguments.method not in (None, "percentile"):
+            raise argparse.ArgumentTypeError(f"--percentile does not go with --method {arguments.method}")
+
+    parser.set_defaults(finish=finish)
+    _add_model(parser)
+    add = parser.add_argument
+    add("--calibration", required=True, metavar="DATA", help="a folder of images, a .npy file or a .npz file")
+    add("-o", "--output", required=True, metavar="FILE", help="the .tflite file to write")
+    pixels = "one number, or R,G,B: the model gets (pixel / 255 - mean) / std"
+    add("--mean", type=_channel_values, metavar="M", help=f"{pixels} (default: 0)")
+    add("--std", type=_channel_values, metavar="S", help="on the same scale of 0 to 1 (default: 1)")
+    add("--method", choices=("minmax", "percentile", "mse"), help="how each tensor's range is chosen")
+    add("--percentile", type=float, metavar="P", help="of the values that a range holds (default: 99.99)")
+    add("--io", choices=("float32", "int8", "uint8"), default="float32", help="inputs and outputs (default: float32)")
+    add("--skip", action="append", default=[], metavar="LAYERS", help="names, indices or patterns to keep in float")
+    add("--min-agreement", type=_share, metavar="SHARE", help="keep layers in float until top-1 agrees so often: 99%%")
+    add("--evaluation", metavar="DATA", help="samples for the report (default: a fifth of --calibration, held out)")
+    add("--labels", metavar="FILE", help="the classes of --evaluation, or else of --calibration, for the accuracy")
+    add("--seconds", type=_seconds, default=1.0, metavar="S", help="to time the models (default: 1)")
+    _add_shape_and_signature(parser)
+    _add_json(parser)
+
+
 def _run(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [--option KEY=VALUE] (SCRIPT | -m MODULE) [ARGS...]"
     _add_options(parser)
@@ -207,6 +260,7 @@ _COMMANDS: dict[str, tuple[Callable[[argparse.ArgumentParser], None], str]] = {
     "precision": (_precision, "show each tensor's statistics, and its error against TFLite's reference kernels"),
     "tune": (_tune, "time each layer's candidates on this machine, and save those that beat the defaults"),
     "compile": (_compile, "save a model's plan, for a quick start and for programs without Python"),
+    "quantize": (_quantize, "make an int8 model of a float one, and report its size, speed and error"),
     "run": (_run, "run a Python script with the delegate added to each interpreter that it makes"),
     "info": (_add_json, "show the CPU, its instruction sets, the backends, the runtime and the library's path"),
 }

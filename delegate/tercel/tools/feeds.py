@@ -4,7 +4,7 @@ import dataclasses
 import operator
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,10 +15,12 @@ from tercel.formats.model import Model
 from tercel.formats.samples import Picture, read_sample
 from tercel.graph.constant import Array
 from tercel.graph.ir import Shape
+from tercel.text import counted
 from tercel.tools.session import Feed, Port, RunError, Session, make_delegate
 
 # The shape of a model's one input, a shape for each input in order, or shapes by signature name or tensor name.
 Shapes = Sequence[int] | Sequence[Sequence[int]] | Mapping[str, Sequence[int]]
+Value = TypeVar("Value")
 
 _MAX_SIZE = 2**31 - 1
 _SAMPLES = 4
@@ -40,7 +42,7 @@ def choose_feeds(
     """
     ports = Session(model, signature=signature).inputs
     if shapes is not None:
-        ports = _resized(ports, shapes)
+        ports = resized(ports, shapes)
     if path is not None:
         feed = read_feed(path, ports, "the model" if shapes is None else "the model with the given shapes")
         return _proven(model, signature, [feed] * 2, options)
@@ -60,21 +62,21 @@ def choose_feeds(
     raise RunError(f"{failures[0]}{' (on made-up inputs: real ones may help, with --input)' if needs_data else ''}")
 
 
-def _resized(ports: list[Port], shapes: Shapes) -> list[Port]:
+def resized(ports: list[Port], shapes: Shapes) -> list[Port]:
     """As with `resize_tensor_input`, any size may change, and not only those that the model calls dynamic."""
     given: dict[int, Any] = {}
     if isinstance(shapes, Mapping):
         positions = {port.name: i for i, port in enumerate(ports)} | {port.alias: i for i, port in enumerate(ports)}
         for name, shape in shapes.items():
             if name not in positions:
-                raise TercelError(f"there is a shape for {name!r}, but {_describe(ports)}")
+                raise TercelError(f"there is a shape for {name!r}, but {describe_inputs(ports)}")
             if positions[name] in given:
                 raise TercelError(f"there are two shapes for {ports[positions[name]].alias!r}")
             given[positions[name]] = shape
     else:
         given = dict(enumerate(shapes if all(hasattr(shape, "__len__") for shape in shapes) else [shapes]))
         if given and len(given) != len(ports):
-            raise TercelError(f"give a shape for each input, or name them as in NAME=1,128: {_describe(ports)}")
+            raise TercelError(f"give a shape for each input, or name them as in NAME=1,128: {describe_inputs(ports)}")
     return [_with_sizes(port, given[position]) if position in given else port for position, port in enumerate(ports)]
 
 
@@ -121,41 +123,41 @@ def read_feed(path: FilePath, ports: Sequence[Port], target: str = "the model") 
     try:
         if isinstance(sample, Picture):
             if len(ports) != 1:
-                raise TercelError(f"it is one image, but {_describe(ports)}")
-            return [_from_picture(sample, ports[0])]
-        pairs = zip(_match(sample, ports), ports, strict=True)
-        return [np.array(_with_type(_with_shape(array, port), port), order="C") for array, port in pairs]
+                raise TercelError(f"it is one image, but {describe_inputs(ports)}")
+            return [from_picture(sample, ports[0])]
+        pairs = zip(match_inputs(sample, ports), ports, strict=True)
+        return [np.array(with_type(_with_shape(array, port), port), order="C") for array, port in pairs]
     except TercelError as error:
         raise TercelError(f"{os.fspath(path)} does not fit {target}: {error}") from None
 
 
-def _describe(ports: Sequence[Port]) -> str:
+def describe_inputs(ports: Sequence[Port]) -> str:
     return f"the model's inputs are {', '.join(repr(port.alias) for port in ports) or 'none'}"
 
 
-def _match(arrays: dict[str, Array], ports: Sequence[Port]) -> list[Array]:
+def match_inputs(arrays: Mapping[str, Value], ports: Sequence[Port]) -> list[Value]:
     if len(arrays) == len(ports) == 1:
         return list(arrays.values())
     positions = [f"arr_{position}" for position in range(len(ports))]
     for keys in ([port.alias for port in ports], [port.name for port in ports], positions):
         if keys and all(key in arrays for key in keys):
             return [arrays[key] for key in keys]
-    raise TercelError(f"it holds {', '.join(map(repr, arrays)) or 'nothing'}, but {_describe(ports)}")
+    raise TercelError(f"it holds {', '.join(map(repr, arrays)) or 'nothing'}, but {describe_inputs(ports)}")
 
 
-def _fits(shape: Shape, port: Port) -> bool:
+def fits(shape: Shape, port: Port) -> bool:
     wanted = port.dynamic_shape
     return len(shape) == len(wanted) and all(want in (-1, size) for size, want in zip(shape, wanted, strict=True))
 
 
 def _with_shape(array: Array, port: Port) -> Array:
     for shape in (array.shape, (1, *array.shape)):
-        if _fits(shape, port):
+        if fits(shape, port):
             return array.reshape(shape)
     raise TercelError(f"{port.alias!r} takes the shape {list(port.dynamic_shape)}, not {list(array.shape)}")
 
 
-def _with_type(array: Array, port: Port) -> Array:
+def with_type(array: Array, port: Port) -> Array:
     kind = array.dtype.kind
     if kind in "SU" and port.dtype.kind in "SU":
         return np.char.encode(array, "utf-8") if kind == "U" else array
@@ -171,7 +173,8 @@ def _with_type(array: Array, port: Port) -> Array:
     return converted
 
 
-def _from_picture(picture: Picture, port: Port) -> Array:
+def from_picture(picture: Picture, port: Port, mean: Sequence[float] = (0,), std: Sequence[float] = (1,)) -> Array:
+    """A float input gets (pixel / 255 - mean) / std."""
     shape = port.shape
     if len(shape) not in (3, 4) or not {shape[-1], shape[-3]} & {1, 3, 4} or 0 in shape or port.dtype.kind not in "iuf":
         raise TercelError(f"it is an image, but {port.alias!r} takes {port.dtype.name} {list(port.dynamic_shape)}")
@@ -182,6 +185,11 @@ def _from_picture(picture: Picture, port: Port) -> Array:
         picture.width if width == -1 else width,
         shape[-1 if channels_last else -3],
     )
-    pixels = pixels if channels_last else pixels.transpose(2, 0, 1)
-    values = pixels / 255 if port.dtype.kind == "f" else pixels.astype(np.int16) - (128 if port.dtype == np.int8 else 0)
+    if not {len(mean), len(std)} <= {1, pixels.shape[-1]}:
+        raise TercelError(f"{port.alias!r} has {counted(pixels.shape[-1], 'channel')}, unlike --mean and --std")
+    if port.dtype.kind == "f":
+        values = (pixels / 255 - np.array(mean)) / np.array(std)
+    else:
+        values = pixels.astype(np.int16) - (128 if port.dtype == np.int8 else 0)
+    values = values if channels_last else values.transpose(2, 0, 1)
     return np.broadcast_to(values, (*shape[:-3], *values.shape)).astype(port.dtype, order="C")
