@@ -28,8 +28,8 @@ def _is_stream(path: FilePath) -> bool:
     return Path(path).is_char_device() or Path(path).is_fifo()
 
 
-def check_output(path: FilePath, *inputs: FilePath | None) -> None:
-    """Raises TercelError unless a report can be written there without replacing a model or one of the inputs."""
+def check_output(path: FilePath, *inputs: FilePath | None, is_model: bool = False) -> None:
+    """Raises TercelError unless a file can be written there without replacing an input. Only a model replaces a model."""
     try:
         if _is_stream(path):
             return
@@ -40,7 +40,7 @@ def check_output(path: FilePath, *inputs: FilePath | None) -> None:
             raise OSError(0, "it is an input")
         if target.is_file():
             with target.open("r+b") as file:
-                if file.read(8)[4:] == b"TFL3":
+                if file.read(8)[4:] == b"TFL3" and not is_model:
                     raise OSError(0, "it is a model")
         probe = _partial_name(target)
         probe.touch()
