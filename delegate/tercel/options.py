@@ -129,7 +129,7 @@ def _without_missing(named: Named, known: list[str], may_fall_back: bool) -> tup
     return usable, [f"{reason}, so {','.join(usable)} is used" for reason in reasons]
 
 
-def _dot_file(text: str) -> str:
+def dot_file(text: str) -> str:
     return _DEFAULT_DOT_FILE if text.lower() in _TRUE else "" if text.lower() in _FALSE else text
 
 
@@ -198,7 +198,7 @@ def _readers(backends: Iterable[str], isas: Iterable[str]) -> dict[str, Reader]:
         "save-cached-network": lambda text: _boolean(text or "false"),
         "cached-network-filepath": str,
         "enable-internal-profiling": _boolean,
-        "serialize-to-dot": _dot_file,
+        "serialize-to-dot": dot_file,
         "tuning-file": str,
         "gpu-device": str,
         "gpu-tuning-level": _tuning_level,

@@ -128,6 +128,11 @@ def _add_model_flags(parser: argparse.ArgumentParser) -> None:
     _add_options(parser)
 
 
+def _add_remote(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--remote", metavar="USER@HOST", help="run on that machine's tercel, over ssh")
+    parser.add_argument("--remote-venv", metavar="DIR", help="the virtual environment that has tercel there")
+
+
 # Each command's own grammar. `finish(arguments, extra)` settles what argparse cannot: it takes the words that it
 # understands out of `extra`, and raises ArgumentTypeError for a mistake.
 
@@ -278,6 +283,8 @@ def parse_arguments(argv: Sequence[str] | None = None) -> argparse.Namespace:
     commands = parser.add_subparsers(dest="name", title="commands")
     for name, (add_grammar, summary) in _COMMANDS.items():
         add_grammar(commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}."))
+    for name in ("compare", "explain", "profile", "tune"):
+        _add_remote(commands.choices[name])
 
     words, script_arguments = _split_at_script(list(sys.argv[1:] if argv is None else argv))
     arguments, extra = parser.parse_known_args(words, argparse.Namespace(script_arguments=script_arguments))

@@ -10,6 +10,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Callable
+from typing import NoReturn
 
 from tercel.errors import TercelError
 
@@ -17,7 +18,7 @@ EXIT_DISAGREE = 1
 EXIT_BAD_INPUT = 2
 EXIT_CRASH = 3
 _EXIT_SIGNAL_BASE = 128
-_STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
+STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 _ERASE_LINE_AND_SHOW_CURSOR = "\r\x1b[2K\x1b[?25h"
 
 _activity = mmap.mmap(-1, 512)  # shared with the child, and read if it dies
@@ -46,11 +47,11 @@ def _last_activity() -> str:
 def supervise(command: Callable[[], int]) -> int:
     """Returns the exit code, in the parent. Call it before anything starts a thread."""
     note_activity("starting")
-    signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
+    signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     child = os.fork()
     if child == 0:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
         _silence_runtime()
         os._exit(_guarded(command))
 
@@ -61,20 +62,45 @@ def supervise(command: Callable[[], int]) -> int:
         with contextlib.suppress(ProcessLookupError):
             os.kill(child, signal.SIGKILL)
 
-    for number in _STOP_SIGNALS:
+    for number in STOP_SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, stop)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
     code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     if code >= 0:
         return code
-    if os.isatty(2):
-        os.write(2, _ERASE_LINE_AND_SHOW_CURSOR.encode())
+    restore_terminal()
     if received:
         complain("interrupted")
         return _EXIT_SIGNAL_BASE + received[0]
     complain(f"crashed while {_last_activity()}: {signal.strsignal(-code)}")
     return EXIT_CRASH
+
+
+def run_interruptibly(command: Callable[[], int]) -> NoReturn:
+    """As `supervise`, in this process: for a command that loads no runtime, and must clean up when it is stopped."""
+
+    def stop(number: int, frame: object) -> None:
+        for each in STOP_SIGNALS:
+            signal.signal(each, signal.SIG_IGN)
+        raise KeyboardInterrupt(number)
+
+    note_activity("starting")
+    for number in STOP_SIGNALS:
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, stop)
+    try:
+        code = _guarded(command)
+    except KeyboardInterrupt as interrupt:
+        restore_terminal()
+        complain("interrupted")
+        code = _EXIT_SIGNAL_BASE + interrupt.args[0]
+    os._exit(code)  # Python would try again to flush a closed pipe, and say so
+
+
+def restore_terminal() -> None:
+    if os.isatty(2):
+        os.write(2, _ERASE_LINE_AND_SHOW_CURSOR.encode())
 
 
 def _silence_runtime() -> None:

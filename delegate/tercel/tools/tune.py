@@ -21,9 +21,8 @@ from tercel.tools.session import Session, make_delegate
 from tercel.tools.timing import interleave
 from tercel.tools.trials import Trial
 from tercel.tuning.keys import Key, Layer, Values
-from tercel.tuning.saving import existing, save
+from tercel.tuning.saving import DEFAULT_FILE, existing, save
 
-DEFAULT_FILE = "tercel-tuning.json"
 _CLEAR_WIN = 0.97  # of the time of the value so far
 _SHARE_TO_CONFIRM = 0.35  # of the time for one choice
 _SHARE_OF_WHOLE_MODEL = 0.15  # of all the time

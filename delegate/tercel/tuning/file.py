@@ -42,12 +42,18 @@ def read_document(path: str) -> Document:
     """Raises TercelError with the reason if it is not a whole tuning file that this release understands."""
     try:
         status = os.stat(path)
-        document = None
+        content = b"null"
         if stat.S_ISREG(status.st_mode) and status.st_size <= _MOST_BYTES:  # a pipe or a device may never end
             with open(path, "rb") as file:
-                document = json.load(file)
+                content = file.read()
     except OSError as error:
         raise TercelError(f"it cannot be read ({error.strerror})") from error
+    return parse_document(content)
+
+
+def parse_document(content: bytes) -> Document:
+    try:
+        document = json.loads(content)
     except (ValueError, RecursionError) as error:
         raise TercelError("it is damaged, or not a tuning file") from error
     if not isinstance(document, dict) or document.get("format") != _FORMAT:

@@ -8,8 +8,10 @@ from collections.abc import Iterator, Mapping
 
 from tercel.errors import TercelError
 from tercel.formats.files import write_atomically
-from tercel.tuning.file import Document, empty_document, read_document, update
+from tercel.tuning.file import Document, empty_document, parse_document, read_document, update
 from tercel.tuning.keys import Key
+
+DEFAULT_FILE = "tercel-tuning.json"
 
 
 def is_new(path: str) -> bool:
@@ -40,4 +42,22 @@ def save(path: str, values: Mapping[Key, int | str | None]) -> None:
     with _folder_locked(path):
         document = existing(path)
         update(document, values)
-        write_atomically(path, f"{json.dumps(document, indent=1)}\n".encode())
+        _write(path, document)
+
+
+def merge(path: str, before: bytes, after: bytes) -> None:
+    """Takes over the devices that changed in a copy of the file. Others may have been tuned here in the meantime."""
+    try:
+        old, new = (parse_document(content) if content else empty_document() for content in (before, after))
+    except TercelError as error:
+        raise TercelError(f"will not add the new choices to {path}, because {error}") from error
+    with _folder_locked(path):
+        document = existing(path)
+        for device, entries in new["devices"].items():
+            if entries != old["devices"].get(device):
+                document["devices"][device] = entries
+        _write(path, document)
+
+
+def _write(path: str, document: Document) -> None:
+    write_atomically(path, f"{json.dumps(document, indent=1)}\n".encode())
