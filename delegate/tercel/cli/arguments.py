@@ -238,6 +238,19 @@ def _quantize(parser: argparse.ArgumentParser) -> None:
     _add_json(parser)
 
 
+def _convert(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="an .onnx file")
+    parser.add_argument("-o", "--output", required=True, metavar="FILE", help="the .tflite file to write")
+    _add_json(parser)
+    parser.add_argument("--nhwc", action="store_true", help="put the channels last in 4-D inputs and outputs")
+    parser.add_argument(
+        "--shape",
+        action=_AddShape,
+        metavar="[NAME=]SIZES",
+        help="an input's sizes in ONNX's order, such as 3,640,640, or 1,3,640,640 to fix the batch too; repeatable",
+    )
+
+
 def _run(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [--option KEY=VALUE] (SCRIPT | -m MODULE) [ARGS...]"
     _add_options(parser)
@@ -266,6 +279,7 @@ _COMMANDS: dict[str, tuple[Callable[[argparse.ArgumentParser], None], str]] = {
     "tune": (_tune, "time each layer's candidates on this machine, and save those that beat the defaults"),
     "compile": (_compile, "save a model's plan, for a quick start and for programs without Python"),
     "quantize": (_quantize, "make an int8 model of a float one, and report its size, speed and error"),
+    "convert": (_convert, "turn an ONNX model into a .tflite file, and check it against onnxruntime"),
     "run": (_run, "run a Python script with the delegate added to each interpreter that it makes"),
     "info": (_add_json, "show the CPU, its instruction sets, the backends, the runtime and the library's path"),
 }
