@@ -22,6 +22,10 @@ file(GLOB host_sources CONFIGURE_DEPENDS native/opencl/*.cc native/plugin/*.cc n
 file(GLOB kernel_sources CONFIGURE_DEPENDS native/kernels/*.cc)
 
 add_library(tercel SHARED ${host_sources})
+# Most of the time to compile the plugin goes into the standard library, so its files share one copy.
+file(GLOB plugin_sources native/plugin/*.cc)
+set_source_files_properties(${plugin_sources} PROPERTIES UNITY_GROUP plugin)
+set_target_properties(tercel PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 find_package(Threads REQUIRED)
 target_link_libraries(tercel PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(tercel PROPERTIES SUFFIX ".so")

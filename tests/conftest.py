@@ -18,9 +18,12 @@ from hypothesis import HealthCheck, settings
 # CI sets this, so that a broken environment cannot pass by skipping tests.
 FAIL_ON_SKIP = os.environ.get("FAIL_ON_SKIP") == "1"
 
+# These builds differ from the wider ones only in the SIMD wrapper, or in one kernel.
+_ONE_CASE_IN = {"portable": 6, "sse4": 6, "vnni-stand-in": 6}
+
 settings.register_profile(
     "quick",
-    max_examples=30,
+    max_examples=20,
     derandomize=True,
     database=None,
     deadline=None,
@@ -106,21 +109,21 @@ def _beyond_the_sample(items):
     return [item for item in candidates if kept.get(item.function) is not item]
 
 
-def _beyond_every_third(items):
-    """Two of three cases of a test on each backend but the default. The first always stays."""
+def _beyond_a_share(items):
+    """Most cases of a test on each backend but the default. The first always stays."""
     best, seen = _cpu_acc_options()[0].values[0], collections.Counter()
     for item in items:
         options = _options_of(item)
         if options and options != best:
             seen[item.function, options.get("isa")] += 1
-            if seen[item.function, options.get("isa")] % 3 != 1:
+            if seen[item.function, options.get("isa")] % _ONE_CASE_IN.get(options.get("isa"), 3) != 1:
                 yield item
 
 
 def pytest_collection_modifyitems(config, items):
     _leave_out_other_runtimes(config, items)
     if not config.getoption("--every-case"):
-        dropped = set(_beyond_the_sample(items) if config.getoption("--sample") else _beyond_every_third(items))
+        dropped = set(_beyond_the_sample(items) if config.getoption("--sample") else _beyond_a_share(items))
         config.hook.pytest_deselected(items=list(dropped))
         items[:] = [item for item in items if item not in dropped]
 

@@ -42,7 +42,7 @@ struct Delegate {
 };
 
 // TFLite's user data for the node that stands for a partition.
-struct Kernel {
+struct NodeData {
   const Delegate* delegate;
   std::shared_ptr<Claim> claim;
   Partition* partition;
@@ -53,26 +53,26 @@ thread_local const std::shared_ptr<Claim>* applying = nullptr;
 
 void* InitKernel(tflite::Context* context, const char* buffer, size_t) {
   const auto& params = *reinterpret_cast<const tflite::DelegateParams*>(buffer);
-  Kernel* kernel = nullptr;
+  NodeData* kernel = nullptr;
   Guard(context, [&] {
     if (!applying) throw std::runtime_error("TFLite made a kernel that the delegate did not ask for");
     const std::shared_ptr<Claim>& claim = *applying;
-    kernel =
-        new Kernel{static_cast<const Delegate*>(params.delegate->data), claim, &claim->PartitionFor(params)};
+    kernel = new NodeData{static_cast<const Delegate*>(params.delegate->data), claim,
+                          &claim->PartitionFor(params)};
     kernel->partition->inner_tensors().Take(context);
   });
   return kernel;
 }
 
 void FreeKernel(tflite::Context* context, void* user_data) {
-  const std::unique_ptr<Kernel> kernel(static_cast<Kernel*>(user_data));
+  const std::unique_ptr<NodeData> kernel(static_cast<NodeData*>(user_data));
   if (kernel) kernel->partition->inner_tensors().GiveBack(context);
 }
 
 template <void (Partition::*kMethod)(tflite::Context*, tflite::Node*, int)>
 tflite::Status RunKernel(tflite::Context* context, tflite::Node* node) {
   return Guard(context, [&] {
-    const auto* kernel = static_cast<const Kernel*>(node->user_data);
+    const auto* kernel = static_cast<const NodeData*>(node->user_data);
     if (!kernel) throw std::runtime_error("the partition could not be set up");
     (kernel->partition->*kMethod)(context, node, kernel->delegate->options.ThreadsFor(*context));
   });

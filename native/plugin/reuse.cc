@@ -17,7 +17,7 @@ constexpr size_t kMaxParameterBytes = 256;
 // By TfLiteType. No kernel reads a type that has 0 here.
 constexpr uint8_t kItemBytes[] = {0, 4, 4, 1, 8, 0, 1, 2, 8, 1, 2, 8, 16, 8, 0, 0, 4, 2};
 
-void Require(bool holds, const char* what) {
+void RequireUndamaged(bool holds, const char* what) {
   if (!holds) throw Unusable(std::string("it is damaged (") + what + ")");
 }
 
@@ -28,10 +28,10 @@ bool AllIn(const std::vector<int>& items, const std::set<int>& allowed) {
 uint64_t SizeBytes(const tflite::Tensor& tensor, const std::vector<int>& shape) {
   double elements = 1;
   for (const int extent : shape) {
-    Require(extent >= 0, "a shape is negative");
+    RequireUndamaged(extent >= 0, "a shape is negative");
     elements *= extent;
   }
-  Require(elements <= INT32_MAX, "a shape is too large");
+  RequireUndamaged(elements <= INT32_MAX, "a shape is too large");
   const size_t type = tensor.type;
   return static_cast<uint64_t>(elements) * (type < std::size(kItemBytes) ? kItemBytes[type] : 0);
 }
@@ -98,20 +98,20 @@ class Binder {
       CheckTensors(partition);
       for (SavedPlan& plan : partition.plans) Bind(plan, partition.tensors);
     }
-    Require(in_partitions == std::multiset<int>(subgraph.nodes.begin(), subgraph.nodes.end()),
-            "the partitions are not the claimed operators");
+    RequireUndamaged(in_partitions == std::multiset<int>(subgraph.nodes.begin(), subgraph.nodes.end()),
+                     "the partitions are not the claimed operators");
     for (const int node : subgraph.nodes)
-      Require(in_partitions.count(node) == 1, "an operator is claimed twice");
+      RequireUndamaged(in_partitions.count(node) == 1, "an operator is claimed twice");
     for (const int node : subgraph.kept_nodes)
-      Require(nodes_.count(node) && !in_partitions.count(node), "a kept operator is not TFLite's");
-    Require(AllIn(subgraph.kept_tensors, made_), "a kept tensor is not computed");
+      RequireUndamaged(nodes_.count(node) && !in_partitions.count(node), "a kept operator is not TFLite's");
+    RequireUndamaged(AllIn(subgraph.kept_tensors, made_), "a kept tensor is not computed");
   }
 
  private:
   void CheckTensors(const SavedPartition& partition) const {
     std::set<int> read, made;
     for (const int index : partition.nodes) {
-      Require(nodes_.count(index), "an operator does not exist");
+      RequireUndamaged(nodes_.count(index), "an operator does not exist");
       const tflite::Node& node = *nodes_.at(index);
       read.insert(node.inputs->begin(), node.inputs->end());
       made.insert(node.outputs->begin(), node.outputs->end());
@@ -119,33 +119,34 @@ class Binder {
     read.erase(tflite::kNoTensor);
     made.erase(tflite::kNoTensor);
     const PartitionTensors& tensors = partition.tensors;
-    Require(AllIn(tensors.inputs, read) && AllIn(tensors.value_inputs, read) && AllIn(tensors.unread, read) &&
-                AllIn(tensors.outputs, made) && AllIn(tensors.early_outputs, made) &&
-                AllIn(tensors.inner, made) && AllIn(tensors.spent, made_),
-            "a partition has a tensor that is not its own");
+    RequireUndamaged(AllIn(tensors.inputs, read) && AllIn(tensors.value_inputs, read) &&
+                         AllIn(tensors.unread, read) && AllIn(tensors.outputs, made) &&
+                         AllIn(tensors.early_outputs, made) && AllIn(tensors.inner, made) &&
+                         AllIn(tensors.spent, made_),
+                     "a partition has a tensor that is not its own");
   }
 
   // Replaces the name of a block with its address, and returns its size.
   uint64_t Locate(int64_t& word) const {
     if (word >= 0) {
-      Require(static_cast<uint64_t>(word) < blocks_.size(), "a block of weights does not exist");
+      RequireUndamaged(static_cast<uint64_t>(word) < blocks_.size(), "a block of weights does not exist");
       const SavedIndex::Block& block = blocks_[word];
       word = reinterpret_cast<uintptr_t>(weights_ + block.offset);
       return block.size_bytes;
     }
-    Require(~word <= INT32_MAX && read_.count(~word), "a constant does not exist");
+    RequireUndamaged(~word <= INT32_MAX && read_.count(~word), "a constant does not exist");
     const tflite::Tensor& tensor = description_.tensor(~word);
-    Require(tensor.allocation_type == tflite::kMmapRo, "a table is not constant");
+    RequireUndamaged(tensor.allocation_type == tflite::kMmapRo, "a table is not constant");
     word = reinterpret_cast<uintptr_t>(tensor.data);
     return tensor.size_bytes;
   }
 
   void Bind(SavedPlan& saved, const PartitionTensors& tensors) const {
     const size_t inputs = tensors.inputs.size(), outputs = tensors.outputs.size();
-    Require(saved.key.size() == inputs + 2 * tensors.value_inputs.size(), "a plan has other inputs");
+    RequireUndamaged(saved.key.size() == inputs + 2 * tensors.value_inputs.size(), "a plan has other inputs");
     if (!saved.refusal.empty()) return;
-    Require(saved.output_shapes.size() == outputs && saved.output_values.size() == outputs,
-            "a plan has other outputs");
+    RequireUndamaged(saved.output_shapes.size() == outputs && saved.output_values.size() == outputs,
+                     "a plan has other outputs");
     std::vector<uint64_t> sizes;
     for (size_t i = 0; i < inputs; ++i)
       sizes.push_back(SizeBytes(description_.tensor(tensors.inputs[i]), saved.key[i]));
@@ -153,9 +154,9 @@ class Binder {
       sizes.push_back(SizeBytes(description_.tensor(tensors.outputs[i]), saved.output_shapes[i]));
     try {
       const Plan plan(saved.words.data(), saved.words.size());
-      Require(plan.input_count() == inputs && plan.output_count() == outputs &&
-                  plan.most_threads() <= saved.threads,
-              "a plan does not fit its partition");
+      RequireUndamaged(plan.input_count() == inputs && plan.output_count() == outputs &&
+                           plan.most_threads() <= saved.threads,
+                       "a plan does not fit its partition");
       for (size_t i = 0; i < plan.weight_count(); ++i)
         sizes.push_back(Locate(saved.words[Plan::kHeaderWords + i]));
       plan.CheckOffsets(sizes, saved.table_refs);
@@ -163,7 +164,7 @@ class Binder {
     } catch (const Unusable&) {
       throw;
     } catch (const std::runtime_error& error) {
-      Require(false, error.what());
+      RequireUndamaged(false, error.what());
     }
   }
 
@@ -233,8 +234,8 @@ void RequirePlans(const SavedSubgraph& subgraph, tflite::Context* context, int t
     if (!plan) throw WhyNoPlan(partition, key, threads);
     if (!plan->refusal.empty()) throw Unusable(plan->refusal);
     for (size_t i = 0; i < tensors.outputs.size(); ++i) {
-      Require(Equal(context->tensors[tensors.outputs[i]].dims, plan->output_shapes[i]),
-              "an output has another shape");
+      RequireUndamaged(Equal(context->tensors[tensors.outputs[i]].dims, plan->output_shapes[i]),
+                       "an output has another shape");
     }
   }
 }

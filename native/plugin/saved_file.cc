@@ -19,7 +19,7 @@ namespace {
 
 constexpr char kMagic[8] = {'T', 'E', 'R', 'C', 'E', 'L', 'P', 'L'};
 constexpr uint64_t kFormatVersion = 1;
-constexpr uint64_t kAlignment = 64;
+constexpr uint64_t kBlockAlignment = 64;
 
 // The first two members stay as they are in every version.
 struct Header {
@@ -32,7 +32,7 @@ struct Header {
   uint64_t weights_checksum;
 };
 
-void Require(bool holds, const char* reason) {
+void RequireUsable(bool holds, const char* reason) {
   if (!holds) throw Unusable(reason);
 }
 
@@ -40,19 +40,20 @@ Header ReadHeader(const MappedFile& file) {
   Header header{};
   const size_t size_bytes = file.size_bytes();
   std::memcpy(&header, file.data(), std::min(sizeof header, size_bytes));
-  Require(std::memcmp(header.magic, kMagic, std::min(sizeof kMagic, size_bytes)) == 0,
-          "it is not a saved plan");
+  RequireUsable(std::memcmp(header.magic, kMagic, std::min(sizeof kMagic, size_bytes)) == 0,
+                "it is not a saved plan");
   if (size_bytes >= offsetof(Header, checksum) && header.version != kFormatVersion) {
     throw Unusable("its format is version " + std::to_string(header.version) +
                    ", and this release reads version " + std::to_string(kFormatVersion));
   }
-  Require(size_bytes >= sizeof header && size_bytes >= header.size_bytes, "it is truncated");
+  RequireUsable(size_bytes >= sizeof header && size_bytes >= header.size_bytes, "it is truncated");
   constexpr size_t kStart = offsetof(Header, size_bytes);
   const uint64_t end = header.weights_offset;
-  Require(size_bytes == header.size_bytes && end >= sizeof header && end <= size_bytes &&
-              end % kAlignment == 0 && Digest(file.data() + kStart, end - kStart) == header.checksum,
-          "it is damaged");
-  Require(header.build == BuildDigest(), "it was made by another build of tercel");
+  RequireUsable(size_bytes == header.size_bytes && end >= sizeof header && end <= size_bytes &&
+                    end % kBlockAlignment == 0 &&
+                    Digest(file.data() + kStart, end - kStart) == header.checksum,
+                "it is damaged");
+  RequireUsable(header.build == BuildDigest(), "it was made by another build of tercel");
   return header;
 }
 
@@ -112,8 +113,8 @@ void CheckCpu(const SavedIndex& index) {
   const auto used = std::find_if(sets.begin(), sets.end(), [&](const auto& set) { return set.name == name; });
   if (used == sets.end() || !used->usable)
     throw Unusable("it was made for a CPU with " + name + ", which this one lacks");
-  Require(used->kernels.size() == static_cast<size_t>(index.kernel_count),
-          "it was made for a CPU with other extensions");
+  RequireUsable(used->kernels.size() == static_cast<size_t>(index.kernel_count),
+                "it was made for a CPU with other extensions");
   const auto best =
       std::find_if(sets.begin(), sets.end(), [](auto& set) { return set.usable && set.automatic; });
   if (index.is_automatic && best != used)
@@ -187,8 +188,8 @@ SavedFile::SavedFile(std::unique_ptr<MappedFile> file) : file_(std::move(file)) 
   }
   const uint64_t room = file_->size_bytes() - weights_offset_;
   for (const auto& [offset, size_bytes] : index_.blocks) {
-    Require(offset % kAlignment == 0 && offset <= room && size_bytes <= room - offset,
-            "it is damaged (a block of weights lies outside it)");
+    RequireUsable(offset % kBlockAlignment == 0 && offset <= room && size_bytes <= room - offset,
+                  "it is damaged (a block of weights lies outside it)");
   }
   CheckCpu(index_);
 }
@@ -196,8 +197,8 @@ SavedFile::SavedFile(std::unique_ptr<MappedFile> file) : file_(std::move(file)) 
 const char* SavedFile::CheckedWeights() const {
   const char* weights = file_->data() + weights_offset_;
   if (!has_checked_weights_) {
-    Require(Digest(weights, file_->size_bytes() - weights_offset_) == weights_checksum_,
-            "its weights are damaged");
+    RequireUsable(Digest(weights, file_->size_bytes() - weights_offset_) == weights_checksum_,
+                  "its weights are damaged");
     has_checked_weights_ = true;
   }
   return weights;
