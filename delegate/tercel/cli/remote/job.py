@@ -79,7 +79,8 @@ class Job:
         return prefix + name
 
     def _take(self, name: str) -> str:
-        self._copy(name, place := self._place(name))
+        if place := self._place(name):
+            self._copy(name, place)
         return place
 
     def _copy(self, name: str, place: str) -> None:
