@@ -16,6 +16,7 @@ _HOMES = {
     "explain": "tools.explain",
     "precision": "tools.precision",
     "profile": "tools.profile",
+    "quantize": "tools.quantize",
     "run": "tools.run",
     "tune": "tools.tune",
 }
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from tercel.tools.explain import explain
     from tercel.tools.precision import precision
     from tercel.tools.profile import profile
+    from tercel.tools.quantize import quantize
     from tercel.tools.run import run
     from tercel.tools.tune import tune
 else:
@@ -51,6 +53,7 @@ __all__ = [
     "library_path",
     "precision",
     "profile",
+    "quantize",
     "run",
     "tune",
 ]

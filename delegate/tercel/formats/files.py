@@ -29,7 +29,7 @@ def _is_stream(path: FilePath) -> bool:
 
 
 def check_output(path: FilePath, *inputs: FilePath | None, is_model: bool = False) -> None:
-    """Raises TercelError unless a file can be written there without replacing an input. Only a model replaces a model."""
+    """Raises TercelError unless the file can be written without replacing an input. Only a model replaces a model."""
     try:
         if _is_stream(path):
             return

@@ -11,7 +11,7 @@ from tercel.errors import TercelError
 from tercel.formats.files import FilePath, open_to_read
 from tercel.graph.constant import Array
 
-_NUMPY_STARTS = (b"\x93NUMPY", b"PK")
+NUMPY_STARTS = (b"\x93NUMPY", b"PK")
 
 
 class Picture:
@@ -31,7 +31,7 @@ def read_sample(path: FilePath) -> dict[str, Array] | Picture:
     """The arrays by name, or the picture. The one array of a .npy file is called arr_0, as in numpy.savez."""
     with open_to_read(path) as file:
         content = file.read()
-    read = _read_arrays if content.startswith(_NUMPY_STARTS) else _read_picture
+    read = _read_arrays if content.startswith(NUMPY_STARTS) else _read_picture
     return read(os.fspath(path), io.BytesIO(content))
 
 
