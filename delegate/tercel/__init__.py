@@ -12,6 +12,7 @@ _HOMES = {
     "compare": "tools.compare",
     "compare_threads": "tools.compare",
     "compile": "tools.compile",
+    "convert": "tools.convert",
     "draw": "tools.draw",
     "explain": "tools.explain",
     "precision": "tools.precision",
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from tercel.formats.network import Network
     from tercel.tools.compare import compare, compare_threads
     from tercel.tools.compile import compile
+    from tercel.tools.convert import convert
     from tercel.tools.draw import draw
     from tercel.tools.explain import explain
     from tercel.tools.precision import precision
@@ -48,6 +50,7 @@ __all__ = [
     "compare",
     "compare_threads",
     "compile",
+    "convert",
     "draw",
     "explain",
     "library_path",

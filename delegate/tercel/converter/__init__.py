@@ -1,0 +1,1 @@
+"""Turns ONNX models into .tflite files. Its modules need onnx and onnxruntime."""
