@@ -10,7 +10,7 @@ from tercel.errors import TercelError
 from tercel.formats.rewriter import Rewriter
 from tercel.graph.constant import Array
 from tercel.quantizer.document import Document
-from tercel.quantizer.operators import BLENDING, OPERANDS, RULES, SATURATION, Kind, activations, floats
+from tercel.quantizer.operators import OPERANDS, RULES, SATURATION, activations, floats, passes_values_on
 from tercel.tools.session import Feed, RunError, Session, make_delegate
 
 METHODS = ("minmax", "percentile", "mse")
@@ -123,8 +123,7 @@ def _what_matters(document: Document) -> tuple[dict[int, Range], set[int]]:
     bounds = dict.fromkeys(document.outputs, _EVERYTHING)
     exact = {*document.inputs, *document.outputs}
     for node in reversed(document.operators):
-        kind = RULES[node.op].kind if node.op in RULES else None
-        passes_on = kind in (Kind.MOVING, Kind.JOINING) and node.op not in BLENDING
+        passes_on = passes_values_on(node)
         needed = SATURATION.get(node.op, _EVERYTHING)
         if passes_on:
             needed = hull(bounds.get(tensor, _EVERYTHING) for tensor in node.outputs)

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 
 from tercel.errors import TercelError
 from tercel.formats.model import Model
+from tercel.graph.ops.activations import FIXED_OUTPUTS
 from tercel.quantizer.assembly import Assembly
 from tercel.quantizer.calibration import Calibration, Feeds, calibrate
 from tercel.quantizer.document import Document, Operator
 from tercel.quantizer.folding import fold
 from tercel.quantizer.operators import OPERANDS, RULES, Kind, floats
 from tercel.quantizer.scales import Scales
-from tercel.quantizer.selection import Reasons, find_masks, float_operators, obstacle, without_needless_pairs
+from tercel.quantizer.selection import Reasons, find_masks, float_operators, obstacle, on_masks, without_needless_pairs
 from tercel.quantizer.weights import Rounded, round_layer
 
 DEFAULT_METHOD = "mse"
@@ -22,7 +23,7 @@ IO_TYPES = ("float32", "int8", "uint8")
 # The largest factor from input steps to output steps that every runtime takes.
 _FACTOR_LIMIT = 255
 _FACTOR_LIMITS = {"HARD_SWISH": 32, "LEAKY_RELU": 127}
-_UNLIMITED = ("SOFTMAX", "LOG_SOFTMAX", "LOGISTIC", "TANH", "L2_NORMALIZATION", "ARG_MAX", "ARG_MIN")
+_LEAST_TABLE_STEP = 1e-6
 _PRODUCTS = ("MUL", "BATCH_MATMUL")
 
 
@@ -47,12 +48,12 @@ class Quantizer:
             self._document = document = Document(model, signature)
             _refuse_quantized(document)
             fold(document)
-            self._masks = find_masks(document)
+            self._masks = find_masks(document, {})
             nodes = float_operators(document)
-            self._obstacles = {node: reason for node in nodes if (reason := obstacle(document, node, self._masks))}
+            self._obstacles = {node: reason for node in nodes if (reason := obstacle(document, node))}
         except (struct.error, IndexError, KeyError, ValueError, TypeError) as error:
             raise TercelError(f"{model.name} is truncated or damaged") from error
-        always_float = without_needless_pairs(document, self._obstacles)
+        always_float = without_needless_pairs(document, self._given_reasons(()))
         self._candidates = [node for node in nodes if node not in always_float]
         if not self._candidates:
             raise TercelError(f"{model.name} has nothing to quantize: no float32 operator in it can become int8")
@@ -67,7 +68,9 @@ class Quantizer:
 
     def calibrate(self, feeds: Feeds, method: str = DEFAULT_METHOD, percentile: float = 99.99) -> None:
         """Calls `feeds` once for "minmax", and twice for the other methods."""
-        self._calibration = calibrate(self._document, self._masks, feeds, method, percentile)
+        document = self._document
+        self._calibration = calibrate(document, find_masks(document, {}), feeds, method, percentile)
+        self._masks = find_masks(document, self._calibration.ranges)
         self._rounded.clear()
 
     def build(self, skip: Collection[int] = (), io: str = "float32") -> bytes:
@@ -75,8 +78,8 @@ class Quantizer:
         document = self._document
         if io not in IO_TYPES:
             raise TercelError(f"the type of inputs and outputs is {io!r}, but must be one of {', '.join(IO_TYPES)}")
-        if io != "float32" and (masked := self._masks.intersection(document.outputs)):
-            raise TercelError(f"output {document.name(min(masked))!r} holds a mask, which {io} cannot")
+        if io != "float32" and (masked := self._masks.intersection([*document.inputs, *document.outputs])):
+            raise TercelError(f"tensor {document.name(min(masked))!r} holds a mask, which {io} cannot")
         if self._calibration is None:
             raise TercelError("calibrate the model before building it")
         reasons, scales = self._plan(skip, self._calibration)
@@ -100,9 +103,11 @@ class Quantizer:
         return Layer(node.index, stored.op, document.name(stored.outputs[0]) if stored.outputs else "", count)
 
     def _given_reasons(self, skip: Collection[int]) -> Reasons:
-        if unknown := set(skip) - {node.index for node in float_operators(self._document)}:
+        nodes = float_operators(self._document)
+        if unknown := set(skip) - {node.index for node in nodes}:
             raise TercelError(f"{self._document.model.name} has no layer {min(unknown)} to keep in float")
-        return self._obstacles | {node: "it is skipped" for node in self._candidates if node.index in skip}
+        skipped = {node: "it is skipped" for node in nodes if node.index in skip}
+        return skipped | self._obstacles | on_masks(self._document, self._masks)
 
     def _plan(self, skip: Collection[int], calibration: Calibration) -> tuple[Reasons, Scales]:
         given = self._given_reasons(skip)
@@ -110,21 +115,23 @@ class Quantizer:
             reasons = without_needless_pairs(self._document, given)
             nodes = [node for node in self._candidates if node not in reasons]
             scales = Scales(self._document, nodes, calibration.ranges)
-            extreme = [
-                node for node in nodes if self._factor(node, scales) > _FACTOR_LIMITS.get(node.op, _FACTOR_LIMIT)
-            ]
+            extreme = [node for node in nodes if not self._fits(node, scales)]
             if not extreme:
                 return reasons, scales
-            given |= dict.fromkeys(extreme, "its output is too small beside its input for int8 arithmetic")
+            given |= dict.fromkeys(extreme, "its scales are too far apart for int8 arithmetic")
 
-    def _factor(self, node: Operator, scales: Scales) -> float:
-        if node.op in _UNLIMITED or RULES[node.op].kind in (Kind.MOVING, Kind.JOINING):
-            return 1
-        result = scales.of(node.outputs[0]).scale
+    def _fits(self, node: Operator, scales: Scales) -> bool:
+        """Beyond these limits, TFLite or XNNPACK refuses the model or aborts."""
+        if node.op in FIXED_OUTPUTS:
+            return bool(scales.of(node.inputs[0]).scale * node.option("beta", 1) > _LEAST_TABLE_STEP)
+        if RULES[node.op].kind in (Kind.MOVING, Kind.JOINING) or not self._document.is_float(node.outputs[0]):
+            return True
         if rounded := self._weights(node, scales):
-            return float(rounded.bias_scales.max()) / result
-        steps = [scales.read_by(node, tensor).scale for tensor in floats(self._document, node.inputs)]
-        return (math.prod(steps) if node.op in _PRODUCTS else max(steps)) / result
+            step = float(rounded.bias_scales.max())
+        else:
+            steps = [scales.read_by(node, tensor).scale for tensor in floats(self._document, node.inputs)]
+            step = math.prod(steps) if node.op in _PRODUCTS else max(steps)
+        return step / scales.of(node.outputs[0]).scale <= _FACTOR_LIMITS.get(node.op, _FACTOR_LIMIT)
 
     def _weights(self, node: Operator, scales: Scales) -> Rounded | None:
         """Rounds them again only if the scales around the layer differ from the last time."""

@@ -60,7 +60,7 @@ OPERANDS = {
 # What these read or write spans orders of magnitude, which 256 even steps cannot hold.
 WIDE = ("DIV", "EXP", "LOG", "POW", "RSQRT", "SQRT", "SQUARE", "SQUARED_DIFFERENCE")
 OF_SHAPES = ("SHAPE", "RANK")
-BLENDING = ("AVERAGE_POOL_2D", "RESIZE_BILINEAR")  # they keep the scale, but make new values
+_BLENDING = ("AVERAGE_POOL_2D", "RESIZE_BILINEAR")  # they keep the scale, but make new values
 
 # Outside these inputs, the result does not change, or by less than half of its step.
 SATURATION = {
@@ -81,6 +81,11 @@ def floats(document: Document, tensors: tuple[int, ...]) -> list[int]:
 def activations(document: Document, node: Operator) -> list[int]:
     """The float inputs that are not constant."""
     return [tensor for tensor in floats(document, node.inputs) if not document.is_constant(tensor)]
+
+
+def passes_values_on(node: Operator) -> bool:
+    """Whether each value of the outputs is one of the inputs'."""
+    return node.op in RULES and RULES[node.op].kind in (Kind.MOVING, Kind.JOINING) and node.op not in _BLENDING
 
 
 def is_heavy(document: Document, node: Operator) -> bool:

@@ -10,7 +10,7 @@ from tercel.graph.constant import Array
 from tercel.graph.ops.activations import FIXED_OUTPUTS
 from tercel.quantizer.calibration import Range, hull
 from tercel.quantizer.document import Document, Operator
-from tercel.quantizer.operators import BLENDING, RULES, Kind, floats
+from tercel.quantizer.operators import RULES, Kind, floats, passes_values_on
 
 _LEAST_WIDTH = 1e-12  # a tensor within it counts as all zeros
 _WIDENING_LIMIT = 1.5  # up to it, a coarser step costs about as much as rounding twice would
@@ -61,7 +61,7 @@ class Scales:
             elif kind is Kind.MOVING:
                 group = self._group(inputs[0])
                 for tensor in node.outputs:
-                    # The output of a pooling can need more than what is left of its input's range.
+                    # Each range is cut on its own, and a maximum keeps more of the large values.
                     group.span = hull([group.span, ranges[tensor]])
                     group.members.append(tensor)
                     self._groups[tensor] = group
@@ -84,7 +84,11 @@ class Scales:
     def _group(self, tensor: int) -> _Group:
         if tensor not in self._groups:
             document = self._document
-            span = range_of(document.value(tensor)) if document.is_constant(tensor) else self._ranges[tensor]
+            span = (
+                range_of(document.value(tensor))
+                if document.is_constant(tensor)
+                else self._ranges.get(tensor, (0.0, 0.0))
+            )
             self._groups[tensor] = _Group([tensor], span, span[1] - span[0])
         return self._groups[tensor]
 
@@ -106,9 +110,9 @@ class Scales:
             self._groups.update(dict.fromkeys(group.members, joint))
 
     def _is_read_only_by(self, group: _Group, node: Operator) -> bool:
-        """Whether the group can be clipped to the range of the node's output. An average needs all of its input."""
+        """Whether the group can be clipped to the range of the node's output."""
         members = set(group.members)
         readers = {reader for tensor in members for reader in self._readers.get(tensor, ())} - {node}
         return members.isdisjoint(self._document.outputs) and all(
-            members.issuperset(reader.outputs) and reader.op not in BLENDING for reader in readers
+            members.issuperset(reader.outputs) and passes_values_on(reader) for reader in readers
         )

@@ -1,33 +1,34 @@
 """Decides which operators stay in float, and says why."""
 
-from collections.abc import Collection
+from collections.abc import Mapping
 
 import numpy as np
+import tflite
 
+from tercel.quantizer.calibration import Range
 from tercel.quantizer.document import Document, Operator
-from tercel.quantizer.operators import OF_SHAPES, OPERANDS, RULES, WIDE, Kind, activations, floats, is_heavy
+from tercel.quantizer.operators import OF_SHAPES, OPERANDS, RULES, WIDE, activations, floats, is_heavy, passes_values_on
 
 Reasons = dict[Operator, str]
 
-_MASK_BELOW, _MASK_ABOVE = -1e4, 1e9
+_USUAL_MASK, _HUGE = 1e4, 1e9
 _ARITHMETIC = ("ADD", "SUB", "MUL")
 _ENDING_MASKS = ("MAXIMUM", "MINIMUM", "MAX_POOL_2D", "REDUCE_MAX", "REDUCE_MIN")
 _BESIDE_FLOAT = "it has no weights and lies next to float operators, so int8 would only add rounding"
 
 
-def find_masks(document: Document) -> set[int]:
+def find_masks(document: Document, ranges: Mapping[int, Range]) -> set[int]:
     """Constants that stand for infinity, as in attention, and the tensors to which they can spread.
 
-    It goes by the graph and not by the samples, in which nothing may be masked.
+    It goes by the graph and not by the samples, in which nothing may be masked. Only an input is known by its range.
     """
-    masks: set[int] = set()
+    masks = {t for t in document.inputs if t in ranges and ranges[t][0] <= -_USUAL_MASK and not ranges[t][1]}
     for node in document.operators:
-        moves = node.op in RULES and RULES[node.op].kind in (Kind.MOVING, Kind.JOINING)
-        if moves or node.op in (*_ARITHMETIC, "FILL"):
+        if passes_values_on(node) or node.op in (*_ARITHMETIC, "FILL"):
             for tensor in floats(document, node.inputs):
                 if document.is_constant(tensor):
                     value = document.value(tensor)
-                    if value.min() <= _MASK_BELOW or value.max() >= _MASK_ABOVE:
+                    if value.min() <= -_USUAL_MASK or value.max() >= _HUGE or value.max() == _USUAL_MASK:
                         masks.add(tensor)
             if node.op not in _ENDING_MASKS and not masks.isdisjoint(node.inputs):
                 masks.update(node.outputs)
@@ -42,7 +43,12 @@ def float_operators(document: Document) -> list[Operator]:
     ]
 
 
-def obstacle(document: Document, node: Operator, masks: Collection[int]) -> str | None:
+def on_masks(document: Document, masks: set[int]) -> Reasons:
+    nodes = [node for node in float_operators(document) if not masks.isdisjoint((*node.inputs, *node.outputs))]
+    return dict.fromkeys(nodes, "it works on a mask, whose huge values leave no steps for the others")
+
+
+def obstacle(document: Document, node: Operator) -> str | None:
     """What keeps an operator in float whatever the samples."""
     tensors = floats(document, (*node.inputs, *node.outputs))
     if node.op in WIDE:
@@ -52,9 +58,7 @@ def obstacle(document: Document, node: Operator, masks: Collection[int]) -> str 
         return "it is a custom operator" if is_custom else "there is no int8 form to give it"
     if any(document.tensors[tensor].get("is_variable") for tensor in tensors):
         return "it works on a variable"
-    if any(tensor in masks for tensor in tensors):
-        return "it works on a mask, whose huge values leave no steps for the others"
-    if node.option("fused_activation_function") > 3:
+    if node.option("fused_activation_function") > tflite.ActivationFunctionType.RELU6:
         return "its fused activation has no int8 form"
     constants = [tensor for tensor in tensors if document.is_constant(tensor)]
     if node.op in OPERANDS:
