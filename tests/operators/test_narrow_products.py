@@ -17,7 +17,9 @@ FEW_FILTERS = (1, 4, 5, 8, 17, 24, 33, 40)
 def runs_on(kernel, model, options):
     with observe() as reports:
         run_claimed(model, options)
-    return all(step.kernel.startswith(kernel) for each in reports[-1].partitions for step in each.plan.steps)
+    # Guard pages add copies, which do no operator's work.
+    steps = [step for each in reports[-1].partitions for step in each.plan.steps if step.sources]
+    return all(step.kernel.startswith(kernel) for step in steps)
 
 
 def has(options, kernel):
