@@ -224,7 +224,17 @@ def test_light_operators_between_float_ones_stay_float():
     net = Network()
     x = net.op("COS", net.op("TANH", net.op("SIN", conv(net, net.input(SHAPE)))))
     result = quantize_and_check(model_of(net, conv(net, x)))
-    assert ops(result) == "QUANTIZE CONV_2D DEQUANTIZE SIN TANH COS QUANTIZE CONV_2D DEQUANTIZE".split()
+    assert ops(result) == [
+        "QUANTIZE",
+        "CONV_2D",
+        "DEQUANTIZE",
+        "SIN",
+        "TANH",
+        "COS",
+        "QUANTIZE",
+        "CONV_2D",
+        "DEQUANTIZE",
+    ]
 
 
 @pytest.mark.parametrize("huge", [-1e4, -1e9, -np.inf])

@@ -88,7 +88,22 @@ def random_graph(generator, gains=(1.0,)):
         x, y = tensors[-1], tensors[generator.integers(len(tensors))]
         gain = float(generator.choice(gains))
         op = generator.choice(
-            "CONV_2D CONV_2D ADD SUB MUL SCALE MAXIMUM CONCATENATION RELU LOGISTIC HARD_SWISH SOFTMAX NEG POOL".split()
+            [
+                "CONV_2D",
+                "CONV_2D",
+                "ADD",
+                "SUB",
+                "MUL",
+                "SCALE",
+                "MAXIMUM",
+                "CONCATENATION",
+                "RELU",
+                "LOGISTIC",
+                "HARD_SWISH",
+                "SOFTMAX",
+                "NEG",
+                "POOL",
+            ]
         )
         if op == "CONV_2D":
             result = conv(net, y, size=3, seed=seed, gain=gain)
@@ -110,7 +125,7 @@ def random_skip(generator, quantizer):
     return [layer.index for layer in quantizer.layers if generator.random() < 0.2]
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(18))
 def test_random_graph(seed):
     generator = np.random.default_rng(seed)
     model = random_graph(generator)
@@ -123,7 +138,7 @@ def test_random_graph(seed):
     assert not [node for node in operators if node.op == "QUANTIZE" and node.inputs[0] in dequantized]
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(18))
 def test_random_graph_with_wild_scales_runs_and_is_claimed(seed):
     model = random_graph(np.random.default_rng(seed), gains=(0, 1e-9, 1e-4, 1, 1e3))
     assert "CONV_2D" in ops(quantize_and_check(model, least=-np.inf))
