@@ -109,6 +109,19 @@ def test_a_single_sample_is_reported_as_seen():
     assert (result.calibration_samples, result.evaluation_samples, result.evaluated_on) == (1, 1, "calibration")
 
 
+def test_several_inputs_at_another_shape():
+    net = tercel.Network()
+    net.output(net.op("ADD", net.input((1, 4), name="a"), net.input((1, 4), name="b")))
+    net.save("sum.tflite")
+    np.savez_compressed("pairs.npz", b=DATA[:, :, 0, 0], a=DATA[:, :, 0, 1])
+    result = quantize("sum.tflite", calibration="pairs.npz", shapes={"a": (1, 8), "b": (1, 8)}, io="int8")
+    assert result.input_shapes == [(1, 8), (1, 8)]
+    assert result.snr_db > 25
+    np.savez("uneven.npz", a=np.ones((3, 4)), b=np.ones((2, 4)))
+    with pytest.raises(tercel.TercelError, match="3 samples for 'a', and 2 samples for 'b'"):
+        quantize("sum.tflite", calibration="uneven.npz")
+
+
 @pytest.mark.parametrize("io", ["int8", "uint8"])
 def test_integer_inputs_and_outputs_are_measured_as_real_values(io):
     result = quantize(io=io)

@@ -8,7 +8,7 @@ import textwrap
 from tercel.cli.compare import progress_bar
 from tercel.cli.output import counted, plain, print_json, say, show, table
 from tercel.cli.process import complain, printable
-from tercel.text import ranges
+from tercel.text import dimensions, ranges
 from tercel.tools.quantize import QuantizedModel, quantize
 
 _WIDTH = 80
@@ -54,7 +54,9 @@ def _paragraph(text: str, style: str = "") -> None:
 
 def _show_heading(result: QuantizedModel) -> None:
     say(f"Wrote {result.file}", "bold")
-    _paragraph(f"Calibrated on {counted(result.calibration_samples, 'sample')}, with the method {result.method}.")
+    shapes = " and ".join(map(dimensions, result.input_shapes))
+    samples = counted(result.calibration_samples, "sample")
+    _paragraph(f"Calibrated on {samples} of {shapes}, with the method {result.method}.")
     if result.image_range:
         low, high = result.image_range
         _paragraph(f"Pixels were fed as {low:.3g} to {high:.3g}; --mean and --std must match your script.")
@@ -64,6 +66,13 @@ def _show_heading(result: QuantizedModel) -> None:
 
 
 def _show_figures(result: QuantizedModel) -> None:
+    say()
+    if result.evaluated_on == "calibration":
+        _paragraph("On the only sample, which calibration saw, so expect worse on others:", "yellow")
+    else:
+        source = "held out from calibration" if result.evaluated_on == "held-out" else "of --evaluation"
+        caveat = " (few, so the figures are rough)" if result.evaluation_samples < _FEW_SAMPLES else ""
+        _paragraph(f"On {counted(result.evaluation_samples, 'sample')} {source}{caveat}:")
     rows = table("", ">float", ">int8", "")
     share = f"{result.size_bytes / result.float_bytes:.1%} of the size"
     rows.add_row("bytes", f"{result.float_bytes:,}", f"{result.size_bytes:,}", share)
@@ -76,18 +85,9 @@ def _show_figures(result: QuantizedModel) -> None:
     if result.accuracy is not None and result.float_accuracy is not None:
         change = f"{100 * (result.accuracy - result.float_accuracy):+.2f} points"
         rows.add_row("top-1 accuracy", f"{result.float_accuracy:.2%}", f"{result.accuracy:.2%}", change)
-    say()
     show(rows)
     say()
 
-    samples = counted(result.evaluation_samples, "sample")
-    if result.evaluated_on == "calibration":
-        _paragraph("On the only sample, which calibration saw, so expect worse on others:", "yellow")
-    else:
-        source = "held out from calibration" if result.evaluated_on == "held-out" else "of --evaluation"
-        _paragraph(
-            f"On {samples} {source}{' (few, so the figures are rough)' * (result.evaluation_samples < _FEW_SAMPLES)}:"
-        )
     outputs = table("output", ">top-1 agreement", ">signal to noise")
     outputs.columns[0].max_width = _WIDTH - 34
     for output in result.outputs:

@@ -11,6 +11,7 @@ import numpy as np
 from tercel.errors import TercelError
 from tercel.formats.files import FilePath, check_output, write_atomically
 from tercel.formats.model import Model, read_model
+from tercel.graph.ir import Shape
 from tercel.quantizer import DEFAULT_METHOD, IO_TYPES, METHODS, FloatLayer, Quantizer
 from tercel.tools.compare import Progress
 from tercel.tools.datasets import ChannelValues, Images, Samples, SkippedFile, open_dataset, read_normalization
@@ -51,6 +52,7 @@ class QuantizedModel:
     calibration_samples: int
     evaluation_samples: int
     evaluated_on: str  # "held-out", "evaluation", or "calibration" if there is only one sample
+    input_shapes: list[Shape]  # of a sample
     image_range: tuple[float, float] | None  # what black and white become, if the data is images
     float_bytes: int
     size_bytes: int
@@ -147,6 +149,7 @@ def quantize(
         calibration_samples=len(seen),
         evaluation_samples=len(unseen),
         evaluated_on=evaluated_on,
+        input_shapes=[value.shape for value in feed],
         image_range=_image_range(sources) if ports[0].dtype.kind == "f" else None,
         float_bytes=len(model.content),
         size_bytes=len(result.content),
