@@ -12,6 +12,7 @@ from tercel.graph.ir import Node, Shape, Tensor
 
 Order = tuple[int, ...]
 NHWC: Order = (0, 2, 3, 1)
+_FAR = 2**30  # a bound of a slice that stands for no bound
 
 
 class Unsupported(Exception):
@@ -78,6 +79,10 @@ def leading_order(values: Sequence[Value]) -> Order:
     """The order in which to combine values of one rank: that of the largest which has left ONNX's layout."""
     plain = plain_order(values[0].rank)
     return max(values, key=lambda x: (not x.is_constant, x.order != plain, x.tensor.size)).order
+
+
+def _clamped(bound: int) -> int:
+    return max(min(bound, _FAR), -_FAR)
 
 
 def _without_ones(shape: Shape, order: Order) -> list[int]:
@@ -199,11 +204,12 @@ class Builder:
             start, stop, step = cut.indices(size)
             shape.append(len(range(start, stop, step)))
             # Bounds are kept as they are given, so that they hold for any size of a dynamic axis.
-            is_open = cut.stop is None or cut.stop == size * (step > 0) != 0 or cut.stop * np.sign(step) >= 2**31 - 1
+            is_open = cut.stop is None or (step > 0 and cut.stop == size) or cut.stop * step >= _FAR * abs(step)
             end_mask |= int(is_open) << place
-            begins.append(cut.start if cut.start is not None and -size <= cut.start < size else start)
-            ends.append(0 if is_open else max(min(cut.stop, 2**31 - 1), -(2**31)))
-            steps.append(max(min(step, 2**30), -(2**30)))
+            is_kept = cut.start is not None and (x.order[place] == 0 or -size <= cut.start < size)
+            begins.append(_clamped(cut.start if is_kept else start))
+            ends.append(0 if is_open else _clamped(cut.stop))
+            steps.append(_clamped(step))
         if end_mask == 2**x.rank - 1 and not any(begins) and set(steps) <= {1}:
             return x
         limit_rank(x.rank)

@@ -96,6 +96,13 @@ def _hard_sigmoid(builder: Builder, call: Call) -> Value:
     return dataclasses.replace(gate, gate_of=call.x) if is_sixth and beta == 0.5 else gate
 
 
+@converts("Swish")
+def _swish(builder: Builder, call: Call) -> Value:
+    alpha = call.attrs.get("alpha", 1)
+    scaled = call.x if alpha == 1 else builder.combine("MUL", call.x, alpha)
+    return builder.combine("MUL", call.x, builder.map("LOGISTIC", scaled))
+
+
 @converts("Softmax")
 def _softmax(builder: Builder, call: Call) -> Value:
     x = call.x

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tercel.converter.builder import NHWC, Builder, Unsupported, Value, limit_rank, plain_order
+from tercel.converter.builder import NHWC, Builder, Unsupported, Value, limit_rank, permuted, plain_order
 from tercel.converter.registry import Call, converts
 from tercel.graph.constant import Array
 
+_NWHC = (0, 3, 2, 1)
 _AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 
 
@@ -100,15 +101,19 @@ def _convolution(builder: Builder, call: Call) -> Value:
     if filters.shape[1] * groups != call.x.shape[1]:
         raise Unsupported("weights that do not fit the input's channels")
     filters = filters.reshape(*filters.shape[:2], height.window, width.window)
-    x, padding = _padded(builder, _image(builder, _without_pad(builder, call.x, axes)), axes)
+    x = _without_pad(builder, call.x, axes)
+    # A pointwise convolution does not mind if the width is stored before the height.
+    is_swapped = x.order == _NWHC and all((a.window, a.stride, a.before, a.after) == (1, 1, 0, 0) for a in axes)
+    order = _NWHC if is_swapped else NHWC
+    x, padding = _padded(builder, x if is_swapped else _image(builder, x), axes)
     op, layout, attrs = "CONV_2D", NHWC, {}
     if groups > 1 and filters.shape[1] == 1:
         op, layout, attrs = "DEPTHWISE_CONV_2D", (1, 2, 3, 0), {"depth_multiplier": len(filters) // groups}
     attrs |= {"stride_h": height.stride, "stride_w": width.stride}
     attrs |= {"dilation_h_factor": height.dilation, "dilation_w_factor": width.dilation}
     inputs = [x.tensor, filters.transpose(layout), _bias(call, len(filters))]
-    y = builder.add(op, inputs, (x.shape[0], height.outputs, width.outputs, len(filters)), "", padding=padding, **attrs)
-    return _restored(builder, call, Value(y, NHWC))
+    shape = permuted((x.shape[0], len(filters), height.outputs, width.outputs), order)
+    return _restored(builder, call, Value(builder.add(op, inputs, shape, "", padding=padding, **attrs), order))
 
 
 def _dense_filters(filters: Array, groups: int, axes: list[_Axis], extents: list[int]) -> Array:
@@ -194,7 +199,9 @@ def _pool(builder: Builder, call: Call) -> Value:
 
 
 def _product(builder: Builder, a: Value, b: Value) -> Value:
-    """Of matrices, or of stacks of them."""
+    """Of matrices, or of stacks of them. A vector is taken as a matrix, whose axis of 1 is in the result."""
+    a = builder.reshape(a, (1, *a.shape)) if a.rank == 1 else a
+    b = builder.reshape(b, (*b.shape, 1)) if b.rank == 1 else b
     shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
     if b.is_constant and b.rank == 2:
         inputs = [builder.stored(a), b.array.T, np.zeros(shape[-1], np.float32)]
@@ -207,17 +214,14 @@ def _product(builder: Builder, a: Value, b: Value) -> Value:
 
 @converts("MatMul")
 def _matmul(builder: Builder, call: Call) -> Value:
-    a, b = call.x, call.input(1)
-    a = builder.reshape(a, (1, *a.shape)) if a.rank == 1 else a
-    b = builder.reshape(b, (*b.shape, 1)) if b.rank == 1 else b
-    return builder.reshape(_product(builder, a, b), call.shape)
+    return builder.reshape(_product(builder, call.x, call.input(1)), call.shape)
 
 
 @converts("Gemm")
 def _gemm(builder: Builder, call: Call) -> Value:
     a = call.x.transposed((1, 0)) if call.attrs.get("transA") else call.x
     b = call.input(1).transposed((1, 0)) if call.attrs.get("transB") else call.input(1)
-    y, c = _product(builder, a, b), call.optional(2)
+    y, c = builder.reshape(_product(builder, a, b), call.shape), call.optional(2)
     alpha, beta = call.attrs.get("alpha", 1.0), call.attrs.get("beta", 1.0)
     if alpha != 1:
         y = builder.combine("MUL", y, alpha)

@@ -70,7 +70,7 @@ def _slice(builder: Builder, call: Call) -> Value:
     starts, ends = call.setting(1, "starts"), call.setting(2, "ends")
     axes, steps = call.setting(3, "axes", range(len(starts))), call.setting(4, "steps", [1] * len(starts))
     # Going backwards from before the start, ONNX takes the first element and Python none.
-    starts = [max(start, -call.x.shape[axis]) for start, axis in zip(starts, axes, strict=True)]
+    starts = [n if step > 0 else max(n, -call.x.shape[axis]) for n, axis, step in zip(starts, axes, steps, strict=True)]
     return builder.slice(call.x, dict(zip(axes, map(slice, starts, ends, steps), strict=True)))
 
 

@@ -81,7 +81,7 @@ def _resize(builder: Builder, call: Call) -> Value:
     if not nearest:
         if x.rank != 4 or not set(changed) <= set(spatial):
             raise Unsupported("mode=linear on other axes than an image's height and width")
-        raise Unsupported("mode=linear and a scale that does not give a whole size")
+        raise Unsupported("mode=linear and a scale or size at which TFLite samples other positions")
     for axis in changed:
         x = builder.gather(x, axis, positions[axis])
     return x

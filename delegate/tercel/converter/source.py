@@ -86,13 +86,13 @@ def dtype_name(element_type: int) -> str:
         return "non-tensor"
 
 
-def _given_shapes(names: list[str], shapes: Shapes | None) -> dict[str, Shape]:
+def _given_shapes(names: list[str], shapes: Any) -> dict[str, Shape]:
     try:
         if shapes and not isinstance(shapes, Mapping):
             if len(shapes) != len(names):
                 raise TercelError(f"give one shape for each input, or name them: the inputs are {', '.join(names)}")
             shapes = dict(zip(names, shapes, strict=True))
-        given = {name: tuple(map(operator.index, shape)) for name, shape in dict(shapes or {}).items()}  # type: ignore
+        given = {name: tuple(map(operator.index, shape)) for name, shape in dict(shapes or {}).items()}
     except TypeError as error:
         raise TercelError("shapes is a list of shapes, or a dictionary of them by the inputs' names") from error
     for name, shape in given.items():
@@ -121,6 +121,8 @@ def read_inputs(source: Source, shapes: Shapes | None) -> list[Port]:
     for value in values:
         if dtypes[value.name] not in ANY:
             raise TercelError(f"the input {value.name!r} is {dtypes[value.name]}, not one of {', '.join(ANY)}")
+        if any(dim.HasField("dim_value") and dim.dim_value == 0 for dim in value.type.tensor_type.shape.dim):
+            raise TercelError(f"the input {value.name!r} is empty: one of its sizes is 0")
         if not value.type.tensor_type.HasField("shape"):
             if value.name not in given:
                 raise TercelError(f"the input {value.name!r} has no shape: give it with --shape")
