@@ -17,7 +17,7 @@ from tercel.quantizer.scales import Scales
 from tercel.quantizer.selection import Reasons, find_masks, float_operators, obstacle, on_masks, without_needless_pairs
 from tercel.quantizer.weights import Rounded, round_layer
 
-DEFAULT_METHOD = "percentile"
+DEFAULT_METHOD = "minmax"
 IO_TYPES = ("float32", "int8", "uint8")
 
 # The largest factor from input steps to output steps that every runtime takes.

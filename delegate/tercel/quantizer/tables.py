@@ -96,7 +96,7 @@ def _field(stored: Any, name: str, getter: str) -> Any:
 
 
 def pack(builder: Any, table: Table) -> int:
-    values = {}
+    values: dict[str, Any] = {}
     for name, value in table.items():
         if isinstance(value, Table):
             values[name] = pack(builder, value)
