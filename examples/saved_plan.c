@@ -5,14 +5,15 @@
 //   cc saved_plan.c -o saved_plan -ltensorflowlite_c -L"$TERCEL" -Wl,-rpath,"$TERCEL" -ltercel
 //   ./saved_plan model.tflite model.plan input.bin output.bin [SIZE...]
 //
-// input.bin holds the bytes of each input in turn, and output.bin gets those of each output. Sizes, if given, are
-// a new shape for the first input. TERCEL_* variables set further options.
+// input.bin holds the bytes of each input in turn, and output.bin gets those of each output. Sizes, if given,
+// are a new shape for the first input. TERCEL_* variables set further options.
 #include <stddef.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-// From tensorflow/lite/c/c_api.h, so that the library alone is enough to build this. A status of 0 is success.
+// From tensorflow/lite/c/c_api.h, so that the library alone is enough to build this. A status of 0 is
+// success.
 typedef struct TfLiteModel TfLiteModel;
 typedef struct TfLiteInterpreterOptions TfLiteInterpreterOptions;
 typedef struct TfLiteInterpreter TfLiteInterpreter;
@@ -36,8 +37,8 @@ size_t TfLiteTensorByteSize(const TfLiteTensor*);
 void* TfLiteTensorData(const TfLiteTensor*);
 
 // From libtercel.so. Errors go to stderr if `report_error` is null.
-TfLiteDelegate* tflite_plugin_create_delegate(const char* const* keys, const char* const* values, size_t count,
-                                              void (*report_error)(const char*));
+TfLiteDelegate* tflite_plugin_create_delegate(const char* const* keys, const char* const* values,
+                                              size_t count, void (*report_error)(const char*));
 void tflite_plugin_destroy_delegate(TfLiteDelegate*);
 
 enum { kFixedArguments = 5, kMaxRank = 8 };
@@ -65,7 +66,8 @@ static void ReadInputs(TfLiteInterpreter* interpreter, const char* path) {
   for (int32_t i = 0; i < TfLiteInterpreterGetInputTensorCount(interpreter); ++i) {
     TfLiteTensor* tensor = TfLiteInterpreterGetInputTensor(interpreter, i);
     const size_t size_bytes = TfLiteTensorByteSize(tensor);
-    Require(fread(TfLiteTensorData(tensor), 1, size_bytes, file) == size_bytes, "the input file is too short");
+    Require(fread(TfLiteTensorData(tensor), 1, size_bytes, file) == size_bytes,
+            "the input file is too short");
   }
   fclose(file);
 }

@@ -82,7 +82,8 @@ __attribute__((noinline)) void ComputeRun(const DepthwiseArgs& args, const Run<t
 // less padding on the left than their size.
 template <class Taps, int kSize, int kStride, int kRun>
 void Depthwise(const DepthwiseArgs& args, const Task& task) {
-  const Int image = task.index / args.bands, first_y = args.first_row + task.index % args.bands * args.band_rows;
+  const Int image = task.index / args.bands,
+            first_y = args.first_row + task.index % args.bands * args.band_rows;
   const Int end_y = Min(first_y + args.band_rows, args.out_height);
   using Item = typename Taps::Item;
   const Int whole = args.channels - args.channels % (Taps::kVectors * kLanes);

@@ -178,12 +178,14 @@ struct Winograd {
 
     Segment segment{0, args.depth};
     Panel panel{rows, tiles, &segment, 1, args.depth, nullptr, 0, kZeros, 0, nullptr, 0, 0, nullptr};
-    panel.weights = task.At<const char>(args.weights) + first_column * Vertical::kMatrices * Horizontal::kMatrices * args.depth * 4;
+    panel.weights = task.At<const char>(args.weights) +
+                    first_column * Vertical::kMatrices * Horizontal::kMatrices * args.depth * 4;
     for (Int column = first_column; column < end_column; column += args.panel_columns) {
       panel.columns = Min(args.panel_columns, end_column - column);
       const Int row_bytes = PanelRowBytes(panel.columns);
       for (int row = 0; row < Vertical::kMatrices; ++row) {
-        for (int matrix = 0; matrix < Horizontal::kMatrices; ++matrix, panel.weights += args.depth * row_bytes) {
+        for (int matrix = 0; matrix < Horizontal::kMatrices;
+             ++matrix, panel.weights += args.depth * row_bytes) {
           for (int y = row; y < Vertical::EndOfPositions(row); ++y) {
             for (int x = matrix; x < Horizontal::EndOfPositions(matrix); ++x) {
               segment.offset_bytes = (y * kColumns + x) * args.values_position_stride;
@@ -221,19 +223,27 @@ struct Winograd {
 template <class Domain, int kHeight, int kWidth, int kSize = 3, int kStride = 1>
 constexpr Kernel Variant(const char* name) {
   using Method = Winograd<Domain, Transform<kHeight, kSize, kStride>, Transform<kWidth, kSize, kStride>>;
-  return {name, Entry<WinogradArgs, Method::Run>, kWinogradArgsLayout,
-          TileRows(kPanelVectors), kPanelColumns};
+  return {name, Entry<WinogradArgs, Method::Run>, kWinogradArgsLayout, TileRows(kPanelVectors),
+          kPanelColumns};
 }
 
 constexpr Kernel kKernels[] = {
-    Variant<FloatDomain, 4, 4>("winograd_4x4_float32"), Variant<FloatDomain, 2, 2>("winograd_2x2_float32"),
-    Variant<FloatDomain, 1, 4>("winograd_1x4_float32"), Variant<FloatDomain, 1, 2>("winograd_1x2_float32"),
-    Variant<FloatDomain, 4, 1>("winograd_4x1_float32"), Variant<FloatDomain, 2, 1>("winograd_2x1_float32"),
-    Variant<IntegerDomain, 4, 4>("winograd_4x4_int8"),  Variant<IntegerDomain, 2, 2>("winograd_2x2_int8"),
-    Variant<IntegerDomain, 1, 4>("winograd_1x4_int8"),  Variant<IntegerDomain, 1, 2>("winograd_1x2_int8"),
-    Variant<IntegerDomain, 4, 1>("winograd_4x1_int8"),  Variant<IntegerDomain, 2, 1>("winograd_2x1_int8"),
-    Variant<FloatDomain, 4, 4, 3, 2>("winograd_4x4s2_float32"), Variant<FloatDomain, 2, 2, 3, 2>("winograd_2x2s2_float32"),
-    Variant<IntegerDomain, 4, 4, 3, 2>("winograd_4x4s2_int8"), Variant<IntegerDomain, 2, 2, 3, 2>("winograd_2x2s2_int8"),
+    Variant<FloatDomain, 4, 4>("winograd_4x4_float32"),
+    Variant<FloatDomain, 2, 2>("winograd_2x2_float32"),
+    Variant<FloatDomain, 1, 4>("winograd_1x4_float32"),
+    Variant<FloatDomain, 1, 2>("winograd_1x2_float32"),
+    Variant<FloatDomain, 4, 1>("winograd_4x1_float32"),
+    Variant<FloatDomain, 2, 1>("winograd_2x1_float32"),
+    Variant<IntegerDomain, 4, 4>("winograd_4x4_int8"),
+    Variant<IntegerDomain, 2, 2>("winograd_2x2_int8"),
+    Variant<IntegerDomain, 1, 4>("winograd_1x4_int8"),
+    Variant<IntegerDomain, 1, 2>("winograd_1x2_int8"),
+    Variant<IntegerDomain, 4, 1>("winograd_4x1_int8"),
+    Variant<IntegerDomain, 2, 1>("winograd_2x1_int8"),
+    Variant<FloatDomain, 4, 4, 3, 2>("winograd_4x4s2_float32"),
+    Variant<FloatDomain, 2, 2, 3, 2>("winograd_2x2s2_float32"),
+    Variant<IntegerDomain, 4, 4, 3, 2>("winograd_4x4s2_int8"),
+    Variant<IntegerDomain, 2, 2, 3, 2>("winograd_2x2s2_int8"),
     Variant<FloatDomain, 2, 2, 5>("winograd_2x2k5_float32"),
 };
 

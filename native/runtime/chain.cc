@@ -99,7 +99,8 @@ class Chain {
     std::copy_n(task_.At<const Int>(link.args), link.arg_words, words);
     const KernelFunction kernel = InstructionSets()[link.isa].kernels[link.kernel]->function;
     const Task task{task_.slots, task_.scratch, image_ * link.bands, task_.failure};
-    for (uint32_t pieces = uint32_t(rows.end - rows.done - 1) / uint32_t(link.most_rows) + 1; pieces; --pieces) {
+    for (uint32_t pieces = uint32_t(rows.end - rows.done - 1) / uint32_t(link.most_rows) + 1; pieces;
+         --pieces) {
       words[link.first_row_word] = rows.done;
       rows.done += words[link.band_rows_word] = uint32_t(rows.end - rows.done + pieces - 1) / pieces;
       kernel(words, task);
