@@ -13,7 +13,7 @@ from dataclasses import asdict
 
 from contest import Speed, markdown, names_of, new_parser, race, run_command
 
-from tercel.formats.files import write_atomically
+from tercel.files import write_atomically
 from tercel.formats.model import Model, read_model
 from tercel.options import OPTIMIZATIONS
 from tercel.system_files import cpu_name

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from tercel.errors import TercelError
-from tercel.formats.files import check_output
+from tercel.files import check_output
 from tercel.text import printable
 from tercel.tools.timing import interleave
 

@@ -18,7 +18,7 @@ from chart import bar_chart
 from contest import Speed, markdown, names_of, new_parser, race, run_command
 from engines import ENGINES, Job, real
 
-from tercel.formats.files import write_atomically
+from tercel.files import write_atomically
 from tercel.formats.model import Model, read_model
 from tercel.system_files import cpu_name
 from tercel.text import counted, printable

@@ -5,7 +5,7 @@ import os
 import sys
 
 from tercel.errors import TercelError
-from tercel.formats.files import check_output, write_atomically
+from tercel.files import check_output, write_atomically
 
 STANDARD_OUTPUT = "-"
 

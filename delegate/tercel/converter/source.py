@@ -11,7 +11,7 @@ import onnx
 
 from tercel.converter.registry import ANY
 from tercel.errors import TercelError
-from tercel.formats.files import open_to_read
+from tercel.files import open_to_read
 from tercel.graph.ir import Shape
 from tercel.text import dimensions
 from tercel.tools.feeds import Shapes

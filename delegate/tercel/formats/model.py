@@ -8,7 +8,7 @@ from typing import Any
 import tflite
 
 from tercel.errors import TercelError
-from tercel.formats.files import FilePath, open_to_read
+from tercel.files import FilePath, open_to_read
 
 _HEADER_BYTES = 8
 _LOOKALIKES = {

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from tercel.errors import TercelError
+from tercel.files import write_atomically
 from tercel.formats import outputs, schema
-from tercel.formats.files import write_atomically
 from tercel.formats.writer import CUSTOM_OPTIONS, write_model
 from tercel.graph.ir import INTERMEDIATES, Graph, Node, Quantization, Shape, Tensor
 from tercel.graph.ops import OPERATORS

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tercel.errors import TercelError
-from tercel.formats.files import FilePath, open_to_read
+from tercel.files import FilePath, open_to_read
 from tercel.graph.constant import Array
 
 NUMPY_STARTS = (b"\x93NUMPY", b"PK")

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from tercel.errors import explain
-from tercel.formats.files import check_output, write_atomically
+from tercel.files import check_output, write_atomically
 from tercel.host.claim import Claim
 from tercel.host.drawing import Box, Drawing, draw_reports, hues_of
 from tercel.host.log import log

@@ -13,7 +13,7 @@ from contextvars import ContextVar
 import tercel
 from tercel.backends.cpu_acc.kernels import instruction_set
 from tercel.errors import TercelError, explain
-from tercel.formats.files import check_output, write_atomically
+from tercel.files import check_output, write_atomically
 from tercel.graph.constant import Array
 from tercel.graph.ir import Shape
 from tercel.graph.ops import OPERATORS

@@ -11,7 +11,7 @@ import numpy as np
 
 from tercel.backends.selection import read_options
 from tercel.errors import TercelError
-from tercel.formats.files import FilePath
+from tercel.files import FilePath
 from tercel.formats.model import Model, read_model
 from tercel.graph.constant import Array
 from tercel.plan.placement import allowed_cores

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tercel.backends.cpu_acc.kernels import instruction_set
 from tercel.errors import TercelError
-from tercel.formats.files import FilePath
+from tercel.files import FilePath
 from tercel.formats.model import Model, read_model
 from tercel.graph.ir import Shape
 from tercel.host.saved_format import FORMAT_VERSION

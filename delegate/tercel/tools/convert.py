@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from tercel.errors import TercelError
-from tercel.formats.files import FilePath, check_output, write_atomically
+from tercel.files import FilePath, check_output, write_atomically
 from tercel.formats.model import Model
 from tercel.formats.network import graph_of
 from tercel.tools.feeds import Shapes

@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from tercel.errors import TercelError
+from tercel.files import FilePath, open_to_read
 from tercel.formats.array_files import StoredArray, stored_arrays
-from tercel.formats.files import FilePath, open_to_read
 from tercel.formats.samples import NUMPY_STARTS, Picture, read_sample
 from tercel.graph.ir import Shape
 from tercel.text import counted

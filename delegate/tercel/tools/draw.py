@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 
-from tercel.formats.files import FilePath
+from tercel.files import FilePath
 from tercel.formats.model import Model, read_model
 from tercel.host.dot import as_dot
 from tercel.host.drawing import draw_reports

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from tercel.errors import TercelError
-from tercel.formats.files import FilePath
+from tercel.files import FilePath
 from tercel.graph.constant import Array
 
 _LONGEST_NAME = 80

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from tercel.formats.files import FilePath
+from tercel.files import FilePath
 from tercel.formats.model import Model, read_model
 from tercel.graph.ir import Shape
 from tercel.host.report import NodeReport, PartitionReport, SubgraphReport

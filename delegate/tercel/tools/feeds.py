@@ -10,7 +10,7 @@ import numpy as np
 
 from tercel.backends.selection import read_options
 from tercel.errors import TercelError
-from tercel.formats.files import FilePath
+from tercel.files import FilePath
 from tercel.formats.model import Model
 from tercel.formats.samples import Picture, read_sample
 from tercel.graph.constant import Array

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from tercel.errors import TercelError
-from tercel.formats.files import FilePath, open_to_read
+from tercel.files import FilePath, open_to_read
 from tercel.formats.samples import NUMPY_STARTS, read_sample
 from tercel.graph.constant import Array
 from tercel.text import counted

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from tercel.formats.files import FilePath
+from tercel.files import FilePath
 from tercel.formats.model import Model, read_model
 from tercel.graph.ir import Shape
 from tercel.profiling.records import TFLITE

@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 
 from tercel.errors import TercelError
-from tercel.formats.files import FilePath
+from tercel.files import FilePath
 from tercel.formats.model import Model, read_model
 from tercel.graph.constant import Array
 from tercel.host.report import SubgraphReport

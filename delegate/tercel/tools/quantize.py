@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tercel.errors import TercelError
-from tercel.formats.files import FilePath, check_output, write_atomically
+from tercel.files import FilePath, check_output, write_atomically
 from tercel.formats.model import Model, read_model
 from tercel.graph.ir import Shape
 from tercel.quantizer import DEFAULT_METHOD, IO_TYPES, METHODS, FloatLayer, Quantizer

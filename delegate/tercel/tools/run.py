@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tercel.errors import TercelError
-from tercel.formats.files import FilePath
+from tercel.files import FilePath
 from tercel.library import library_path
 from tercel.options import variable_of
 from tercel.tools.runtime import RUNTIMES

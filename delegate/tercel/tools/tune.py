@@ -11,7 +11,7 @@ import numpy as np
 
 from tercel.backends.selection import read_options
 from tercel.errors import TercelError
-from tercel.formats.files import FilePath, check_output
+from tercel.files import FilePath, check_output
 from tercel.formats.model import Model, read_model
 from tercel.graph.constant import Array
 from tercel.system_files import cpu_identity

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator, Mapping
 
 from tercel.errors import TercelError
-from tercel.formats.files import write_atomically
+from tercel.files import write_atomically
 from tercel.tuning.file import Document, empty_document, parse_document, read_document, update
 from tercel.tuning.keys import Key
 

@@ -15,7 +15,7 @@ from tercel.backends.gpu_acc import opencl as cl
 from tercel.backends.gpu_acc.device import Device, pointers
 from tercel.backends.gpu_acc.opencl import OpenClError, Owned
 from tercel.errors import TercelError
-from tercel.formats.files import write_atomically
+from tercel.files import write_atomically
 
 KERNELS = Path(__file__).parent / "kernels"
 _DIGEST_BYTES = 32

@@ -17,7 +17,7 @@ from rich.console import Console
 
 from tercel.cli.destinations import STANDARD_OUTPUT, check_destinations
 from tercel.errors import TercelError
-from tercel.formats.files import check_output, write_atomically
+from tercel.files import check_output, write_atomically
 from tercel.options import dot_file, name_of_option, read_like
 from tercel.tuning import saving
 
