@@ -169,7 +169,9 @@ def test_labels_follow_their_images_past_an_unreadable_one():
     Path("images/named.txt").write_text("".join(reversed(lines)))
     np.save("all.npy", [0, *classes])
     np.save("readable.npy", np.eye(5)[classes])
-    for labels in ("images/named.txt", "all.npy", "readable.npy"):
+    rows = ['"{}";{}'.format(*line.rsplit(" ", 1)) for line in lines]
+    Path("sheet.csv").write_text("".join(["file;label\n", *rows]), "utf-8-sig", newline="\r\n")
+    for labels in ("images/named.txt", "all.npy", "readable.npy", "sheet.csv"):
         result = quantize(evaluation="images", labels=labels)
         assert result.float_accuracy == 1
         assert [skipped.file for skipped in result.skipped_files] == ["images/0/broken.png"]

@@ -14,7 +14,8 @@ from tercel.graph.constant import Array
 from tercel.text import counted
 from tercel.tools.datasets import Arrays, Samples
 
-_LINE = re.compile(r"(?:(.*?)[\s,]+)?([+-]?[0-9]+(?:\.[0-9]*)?(?:e[+-]?[0-9]+)?)")
+_LINE = re.compile(r'(?:"?(.*?)"?[\s,;]+)?"?([+-]?[0-9]+(?:\.[0-9]*)?(?:e[+-]?[0-9]+)?)"?')
+_HEADER = re.compile(r"[^0-9]*")
 
 
 def read_labels(path: FilePath, usable: Samples, classes: int) -> dict[int, Array]:
@@ -52,7 +53,7 @@ def _from_text(name: str, content: bytes, usable: Samples) -> Array:
     for number, line in enumerate(content.decode("utf-8-sig", "surrogateescape").splitlines(), 1):
         if match := _LINE.fullmatch(line.strip()):
             entries.append((match[1], float(match[2])))
-        elif line.strip():
+        elif line.strip() and not (number == 1 and _HEADER.fullmatch(line)):
             raise TercelError(f"line {number} of {name} must be a class number, or a file and one, not {line[:40]!r}")
     if not any(file for file, _ in entries):
         return np.array([label for _, label in entries])
