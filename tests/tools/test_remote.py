@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import functools
 import getpass
 import json
 import os
@@ -191,7 +192,9 @@ def test_a_board_without_a_fit_tercel(board, script, message):
 def test_an_early_end_stops_the_command_and_leaves_nothing(board, ending):
     before = set(os.listdir())
     words = command("compare", "m.tflite", "--seconds", "100")
-    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True, start_new_session=True) as process:
+    # A suite that runs in the background ignores Ctrl-C, and the command would inherit that.
+    heed = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True, start_new_session=True, preexec_fn=heed) as process:
         wait_until(lambda: len(board.processes()) >= 2)
         if ending == "Ctrl-C":
             os.killpg(process.pid, signal.SIGINT)
