@@ -6,13 +6,15 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import field
-from typing import Any
+from typing import Any, TypeVar
 
 from tercel import armnn
 from tercel.errors import TercelError
 from tercel.plan.placement import allowed_cores
 from tercel.records import NamedTuple, dataclass
 from tercel.tuning.choices import Chooser, imposed_chooser
+
+_Pass = TypeVar("_Pass")
 
 MAX_THREADS = 256
 _MAX_CORES = 1024
@@ -70,6 +72,9 @@ class Options:
 
     def allows(self, optimization: str) -> bool:
         return optimization not in self.disabled_optimizations
+
+    def unless_disabled(self, optimization: str, *passes: _Pass) -> tuple[_Pass, ...]:
+        return passes if self.allows(optimization) else ()
 
 
 class Named(NamedTuple):

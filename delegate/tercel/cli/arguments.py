@@ -9,7 +9,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import tercel
-from tercel.cli.process import EXIT_BAD_INPUT, complain, printable
+from tercel.cli.process import EXIT_BAD_INPUT, complain
+from tercel.text import printable
 
 _MAX_THREADS = 256
 _MAX_RUNS = 10**6

@@ -11,10 +11,11 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 from rich.text import Text
 
-from tercel.cli.output import counted, plain, print_json, say, show, table
-from tercel.cli.process import EXIT_BAD_INPUT, EXIT_DISAGREE, complain, note_activity, printable
+from tercel.cli.output import plain, print_json, say, show, table
+from tercel.cli.process import EXIT_BAD_INPUT, EXIT_DISAGREE, complain, note_activity
 from tercel.errors import TercelError
 from tercel.formats.model import Model
+from tercel.text import counted, printable
 from tercel.tools import compare as tool
 from tercel.tools.agreement import OutputDifference
 from tercel.tools.demo import DEMOS

@@ -2,9 +2,9 @@
 
 import argparse
 
-from tercel.cli.output import counted, print_json, say
+from tercel.cli.output import print_json, say
 from tercel.cli.process import note_activity
-from tercel.text import dimensions
+from tercel.text import counted, dimensions
 from tercel.tools.convert import convert
 
 

@@ -2,7 +2,8 @@
 
 import argparse
 
-from tercel.cli.output import counted, print_json, say
+from tercel.cli.output import print_json, say
+from tercel.text import counted
 from tercel.tools.info import BackendInfo, info
 
 

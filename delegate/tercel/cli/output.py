@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from tercel.cli.process import printable
+from tercel.text import printable
 
 
 def say(text: str = "", style: str = "") -> None:
@@ -36,10 +36,6 @@ def table(*headers: str) -> Table:
     for header in headers:
         result.add_column(header.lstrip(">"), justify="right" if header.startswith(">") else "left", overflow="fold")
     return result
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def print_json(result: object) -> None:

@@ -8,10 +8,10 @@ import textwrap
 
 from rich.table import Table
 
-from tercel.cli.output import counted, plain, print_json, say, show, table
-from tercel.cli.process import EXIT_DISAGREE, complain, note_activity, printable
+from tercel.cli.output import plain, print_json, say, show, table
+from tercel.cli.process import EXIT_DISAGREE, complain, note_activity
 from tercel.profiling.records import TFLITE
-from tercel.text import dimensions, ranges
+from tercel.text import counted, dimensions, printable, ranges
 from tercel.tools.float_original import ALIKE_DB
 from tercel.tools.precision import Fault, Precision, TensorPrecision, precision
 

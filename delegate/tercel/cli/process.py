@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from tercel.errors import TercelError
+from tercel.text import printable
 
 EXIT_DISAGREE = 1
 EXIT_BAD_INPUT = 2
@@ -22,11 +23,6 @@ STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 _ERASE_LINE_AND_SHOW_CURSOR = "\r\x1b[2K\x1b[?25h"
 
 _activity = mmap.mmap(-1, 512)  # shared with the child, and read if it dies
-
-
-def printable(text: str) -> str:
-    """The text with escape codes, line breaks and undecodable bytes spelt out."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def complain(message: str) -> None:

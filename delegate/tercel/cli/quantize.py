@@ -6,9 +6,9 @@ import math
 import textwrap
 
 from tercel.cli.compare import progress_bar
-from tercel.cli.output import counted, plain, print_json, say, show, table
-from tercel.cli.process import complain, printable
-from tercel.text import dimensions, ranges
+from tercel.cli.output import plain, print_json, say, show, table
+from tercel.cli.process import complain
+from tercel.text import counted, dimensions, printable, ranges
 from tercel.tools.quantize import QuantizedModel, quantize
 
 _WIDTH = 80

@@ -3,8 +3,8 @@
 import argparse
 
 from tercel.cli.compare import progress_bar
-from tercel.cli.output import counted, plain, print_json, say, show, table
-from tercel.text import ranges
+from tercel.cli.output import plain, print_json, say, show, table
+from tercel.text import counted, ranges
 from tercel.tools.tune import Tuning, tune
 
 

@@ -44,9 +44,9 @@ def describe_fallback(claim: Claim, indices: Sequence[int], delegate: str) -> Wo
     """`delegate` is the name of the one that runs these operators, or empty for a kernel of TFLite's own."""
     # A delegate that was applied before tercel has hidden its operators.
     nodes = [claim.subgraph.nodes[index] for index in indices if index in claim.subgraph.nodes]
-    made = [tensor for node in nodes for tensor in node.outputs]
+    made = {tensor: None for node in nodes for tensor in node.outputs}
     read = {tensor: None for node in nodes for tensor in node.reads() if tensor.constant is None}
-    inputs = [tensor for tensor in read if tensor not in set(made)]
+    inputs = [tensor for tensor in read if tensor not in made]
     outputs = [tensor for tensor in made if tensor not in read and tensor.constant is None]
     return Work(
         operators=tuple(sorted(indices)),

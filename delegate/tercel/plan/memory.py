@@ -16,6 +16,10 @@ ALIGNMENT = 64
 _ENDLESS = 1 << 62
 
 
+def divide_up(value: int, divisor: int) -> int:
+    return -(-value // divisor)
+
+
 def round_up(value: int, multiple: int) -> int:
     return -(-value // multiple) * multiple
 

@@ -90,9 +90,6 @@ class CpuAcc(Backend):
             return slower_than_stock(node, instruction_set("auto").name)
         return refusal
 
-    def _unless_disabled(self, optimization: str, *passes: Pass) -> Sequence[Pass]:
-        return passes if self.options.allows(optimization) else ()
-
     def passes(self) -> Sequence[Pass]:
         return (
             cleanup.remove_dead_code,
@@ -101,33 +98,33 @@ class CpuAcc(Backend):
             layout.merge_reshapes,
             cleanup.remove_no_ops,
             layout.fold_matmul_transposes,
-            *self._unless_disabled("layer-norm", _fuse_layer_norms),
+            *self.options.unless_disabled("layer-norm", _fuse_layer_norms),
             dilation.merge_dilated_convolutions,
             padding.simplify_zero_padding,
             decompose.decompose_l2_pooling,
             decompose.decompose_3d_pooling,
             decompose.decompose_transposed_convolutions,
             decompose.pad_3d_convolutions,
-            *self._unless_disabled("batch-norm", batch_norm.fold_batch_norm),
-            *self._unless_disabled("late-resize", pointwise.convolve_before_resizing),
+            *self.options.unless_disabled("batch-norm", batch_norm.fold_batch_norm),
+            *self.options.unless_disabled("late-resize", pointwise.convolve_before_resizing),
             # Weights that are made at run time stay in single precision.
             *(
                 ()
                 if self.options.reduce_fp32_to_fp16
-                else self._unless_disabled("gated-weights", pointwise.gate_weights)
+                else self.options.unless_disabled("gated-weights", pointwise.gate_weights)
             ),
             unsigned.convert_uint8_to_int8,
-            *self._unless_disabled("folded-padding", padding.fold_padding),
+            *self.options.unless_disabled("folded-padding", padding.fold_padding),
             quantized_stages.rescale_concatenated,
             make_look_up_tables,
             quantized_stages.express_quantized_as_stages,
             quantized_stages.record_requantization,
             express_as_stages,
-            *self._unless_disabled("attention", _fuse_attention),
-            *self._unless_disabled("epilogues", fuse_silu, _fuse_epilogues),
-            *self._unless_disabled("folded-padding", padding.fold_residual_padding),
-            *self._unless_disabled("shared-channels", _share_channels),
-            *self._unless_disabled("chains", self._form_chains),
+            *self.options.unless_disabled("attention", _fuse_attention),
+            *self.options.unless_disabled("epilogues", fuse_silu, _fuse_epilogues),
+            *self.options.unless_disabled("folded-padding", padding.fold_residual_padding),
+            *self.options.unless_disabled("shared-channels", _share_channels),
+            *self.options.unless_disabled("chains", self._form_chains),
         )
 
     def _form_chains(self, editor: Editor) -> None:

@@ -10,10 +10,10 @@ from tercel.backends.cpu_acc.convolution import LOWERINGS as CONVOLUTIONS
 from tercel.backends.cpu_acc.convolution import is_one_banded_step
 from tercel.backends.cpu_acc.pooling import LOWERINGS as POOLINGS
 from tercel.backends.cpu_acc.sweep import Sweep
-from tercel.backends.cpu_acc.workload import Step, Workload, divide_up, even_size, sizes_near
+from tercel.backends.cpu_acc.workload import Step, Workload, even_size, sizes_near
 from tercel.graph.ir import Node
 from tercel.plan.builder import Word
-from tercel.plan.memory import ALIGNMENT, round_up
+from tercel.plan.memory import ALIGNMENT, divide_up, round_up
 
 _MOST_REPEATED_WORK = 0.03  # for the sake of more tasks than threads
 

@@ -15,13 +15,13 @@ from tercel.backends.cpu_acc.kernels import l2_cache_bytes
 from tercel.backends.cpu_acc.rounding import quantize_rows
 from tercel.backends.cpu_acc.strided import Stride, add_copy
 from tercel.backends.cpu_acc.sweep import Axis, Sweep
-from tercel.backends.cpu_acc.workload import Workload, divide_up, even_size, sizes_near
+from tercel.backends.cpu_acc.workload import Workload, even_size, sizes_near
 from tercel.graph.constant import Array, Constant, zero_padded
 from tercel.graph.cost import multiply_adds_of
 from tercel.graph.ir import Node, Tensor
 from tercel.passes.elementwise import describe
 from tercel.plan.builder import Word
-from tercel.plan.memory import Ref
+from tercel.plan.memory import Ref, divide_up
 
 # Floats hold whole numbers up to 2**24. The sums start from the part of the bias that a float rounds away.
 _MOST_FILTER_SUM = (2**24 - 2**7) // 255

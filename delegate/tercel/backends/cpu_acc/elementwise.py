@@ -8,12 +8,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from tercel.backends.cpu_acc.epilogue import stage_words
-from tercel.backends.cpu_acc.workload import Workload, divide_up
+from tercel.backends.cpu_acc.workload import Workload
 from tercel.graph.epilogue import Stage
 from tercel.graph.ir import Shape, Tensor
 from tercel.passes.elementwise import can_swap, describe, swapped
 from tercel.plan.builder import Word
-from tercel.plan.memory import NULL, Ref
+from tercel.plan.memory import NULL, Ref, divide_up
 from tercel.records import NamedTuple
 
 # Each stage passes over a whole block before the next begins, so a block must stay in L1.

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 
-from tercel.backends.cpu_acc.workload import Workload, divide_up
+from tercel.backends.cpu_acc.workload import Workload
 from tercel.graph.ir import Tensor
 from tercel.graph.ops.layout import gather_axes
 from tercel.plan.builder import Word
+from tercel.plan.memory import divide_up
 
 
 def _add_gather(work: Workload, source: Tensor, indices: Tensor, first_axis: int, rank: int, batch_axes: int) -> None:

@@ -19,12 +19,12 @@ from tercel.backends.cpu_acc.panels import Panels
 from tercel.backends.cpu_acc.rounding import quantize_rows
 from tercel.backends.cpu_acc.sparse import SPARSE_KERNEL, skips_zeros, tile_bytes
 from tercel.backends.cpu_acc.sweep import Sweep
-from tercel.backends.cpu_acc.workload import Workload, divide_up, even_size, is_shared_by_rows, sizes_near
+from tercel.backends.cpu_acc.workload import Workload, even_size, is_shared_by_rows, sizes_near
 from tercel.graph.constant import Constant
 from tercel.graph.cost import multiply_adds_of
 from tercel.passes.elementwise import describe
 from tercel.plan.builder import Word
-from tercel.plan.memory import ALIGNMENT, Ref, round_up
+from tercel.plan.memory import ALIGNMENT, Ref, divide_up, round_up
 from tercel.records import NamedTuple, dataclass
 
 _BLOCK_KIB = 128  # of a panel, multiplied by all the rows of a band before the next is touched

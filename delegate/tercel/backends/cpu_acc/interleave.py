@@ -5,8 +5,9 @@ from __future__ import annotations
 import itertools
 
 from tercel.backends.cpu_acc.strided import Stride, add_copy
-from tercel.backends.cpu_acc.workload import Workload, divide_up
+from tercel.backends.cpu_acc.workload import Workload
 from tercel.graph.ops.shapes import dense_strides
+from tercel.plan.memory import divide_up
 
 
 def _lower_interleave(work: Workload) -> None:

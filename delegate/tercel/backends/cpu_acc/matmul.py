@@ -13,11 +13,11 @@ from tercel.backends.cpu_acc.gemm import Matrix, Product, add_product
 from tercel.backends.cpu_acc.panels import Panels
 from tercel.backends.cpu_acc.strided import Stride, add_copy, add_fill
 from tercel.backends.cpu_acc.sweep import Sweep
-from tercel.backends.cpu_acc.workload import Workload, divide_up
+from tercel.backends.cpu_acc.workload import Workload
 from tercel.graph.constant import Array, Constant
 from tercel.graph.epilogue import Stage
 from tercel.graph.ir import Shape, Tensor
-from tercel.plan.memory import Ref
+from tercel.plan.memory import Ref, divide_up
 
 
 def _lower_fully_connected(work: Workload) -> None:

@@ -8,11 +8,11 @@ from tercel.backends.arithmetic import arithmetic_of, bias_values, fits_half_pre
 from tercel.backends.cpu_acc.kernels import InstructionSet
 from tercel.backends.cpu_acc.panels import Panels
 from tercel.backends.cpu_acc.sparse import SPARSE_KERNEL, pack_terms
-from tercel.backends.cpu_acc.workload import Workload, divide_up
+from tercel.backends.cpu_acc.workload import Workload
 from tercel.graph.constant import Array, Constant
 from tercel.graph.ir import Node
 from tercel.plan.builder import Word
-from tercel.plan.memory import round_up
+from tercel.plan.memory import divide_up, round_up
 from tercel.records import NamedTuple
 
 _BITS_BELOW_HALF = 0x1FFF  # of a float32

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from tercel.backends.cpu_acc.kernels import real
-from tercel.backends.cpu_acc.workload import Workload, divide_up
+from tercel.backends.cpu_acc.workload import Workload
 from tercel.backends.quantization import softmax_powers
 from tercel.plan.builder import Word
+from tercel.plan.memory import divide_up
 
 _VECTOR_CYCLES = 12
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from tercel.backends.cpu_acc.kernels import InstructionSet
-from tercel.backends.cpu_acc.workload import divide_up, even_size
+from tercel.backends.cpu_acc.workload import even_size
 from tercel.graph.constant import Allocator, Array, Constant, zero_padded
-from tercel.plan.memory import round_up
+from tercel.plan.memory import divide_up, round_up
 from tercel.records import dataclass
 
 

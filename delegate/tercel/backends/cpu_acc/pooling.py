@@ -6,9 +6,10 @@ import math
 
 from tercel.backends.cpu_acc.kernels import real
 from tercel.backends.cpu_acc.sweep import Sweep
-from tercel.backends.cpu_acc.workload import Workload, divide_up
+from tercel.backends.cpu_acc.workload import Workload
 from tercel.passes.elementwise import describe
 from tercel.plan.builder import Word
+from tercel.plan.memory import divide_up
 
 _KERNELS = {"MAX_POOL_2D": "max_pool", "AVERAGE_POOL_2D": "average_pool"}
 

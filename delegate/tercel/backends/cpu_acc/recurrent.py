@@ -9,14 +9,14 @@ import numpy as np
 from tercel.backends.arithmetic import Arithmetic
 from tercel.backends.cpu_acc.kernels import real
 from tercel.backends.cpu_acc.recurrent_weights import Matrix, gate_after_gate, pack_matrix
-from tercel.backends.cpu_acc.workload import Workload, divide_up, even_size
+from tercel.backends.cpu_acc.workload import Workload, even_size
 from tercel.backends.fixed_point import sigmoid_table, tanh_table
 from tercel.backends.recurrent_scales import GATE_INTEGER_BITS, CellScales, cell_scales
 from tercel.graph.constant import Constant
 from tercel.graph.ops.activations import CLAMPS, FUSED_ACTIVATION
 from tercel.graph.ops.recurrent import LSTM_OPS, Cell, is_time_major, steps_and_batches
 from tercel.plan.builder import Word
-from tercel.plan.memory import Ref, round_up
+from tercel.plan.memory import Ref, divide_up, round_up
 
 
 def _matrices(work: Workload, cell: Cell, scales: CellScales | None) -> list[Matrix]:

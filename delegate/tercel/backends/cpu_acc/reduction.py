@@ -7,7 +7,7 @@ import numpy as np
 from tercel.backends.cpu_acc.elementwise import add_stage
 from tercel.backends.cpu_acc.kernels import real
 from tercel.backends.cpu_acc.strided import Stride, add_copy, add_fill
-from tercel.backends.cpu_acc.workload import Workload, divide_up
+from tercel.backends.cpu_acc.workload import Workload
 from tercel.backends.cpu_ref import evaluate
 from tercel.backends.quantization import product_rescaling, sum_factor
 from tercel.backends.quantized_stages import requantizer
@@ -16,7 +16,7 @@ from tercel.graph.ir import Tensor
 from tercel.graph.ops.reductions import REDUCTIONS, reduced_axes, reduced_count, reduction_rounds, searched_axis
 from tercel.graph.ops.shapes import dense_strides
 from tercel.plan.builder import Word
-from tercel.plan.memory import Ref, round_up
+from tercel.plan.memory import Ref, divide_up, round_up
 
 # Bools are the bytes 0 and 1.
 _KERNELS = {"MEAN": "reduce_sum", "SUM": "reduce_sum", "REDUCE_ALL": "reduce_min", "REDUCE_ANY": "reduce_max"}

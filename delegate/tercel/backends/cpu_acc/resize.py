@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from tercel.backends.cpu_acc.epilogue import stage_args
 from tercel.backends.cpu_acc.strided import Stride, add_copy
-from tercel.backends.cpu_acc.workload import Workload, divide_up
+from tercel.backends.cpu_acc.workload import Workload
 from tercel.graph.ir import Tensor
 from tercel.graph.ops.resize import bilinear_table, convention_of, nearest_indices
 from tercel.graph.ops.shapes import dense_strides
 from tercel.passes.elementwise import describe
 from tercel.plan.builder import Word
-from tercel.plan.memory import ALIGNMENT, round_up
+from tercel.plan.memory import ALIGNMENT, divide_up, round_up
 
 
 def _strides(image: Tensor) -> list[int]:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from tercel.backends.cpu_acc.workload import Workload, divide_up
+from tercel.backends.cpu_acc.workload import Workload
 from tercel.plan.builder import Word
-from tercel.plan.memory import ALIGNMENT, NULL, Ref
+from tercel.plan.memory import ALIGNMENT, NULL, Ref, divide_up
 
 
 def quantize_rows(

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tercel.backends.cpu_acc.workload import Workload, divide_up
+from tercel.backends.cpu_acc.workload import Workload
 from tercel.graph.constant import Array
 from tercel.graph.ir import Tensor
 from tercel.plan.builder import Word
-from tercel.plan.memory import NULL, Ref, round_up
+from tercel.plan.memory import NULL, Ref, divide_up, round_up
 from tercel.records import NamedTuple
 
 _BYTES_PER_CYCLE = 16

@@ -8,11 +8,11 @@ import numpy as np
 
 from tercel.backends.cpu_acc.epilogue import stage_args, stage_words
 from tercel.backends.cpu_acc.kernels import real
-from tercel.backends.cpu_acc.workload import Workload, divide_up
+from tercel.backends.cpu_acc.workload import Workload
 from tercel.graph.ir import Tensor
 from tercel.passes.elementwise import stage_names
 from tercel.plan.builder import Word
-from tercel.plan.memory import ALIGNMENT, Ref, round_up
+from tercel.plan.memory import ALIGNMENT, Ref, divide_up, round_up
 
 # Queries whose scores are held at once: whole tiles on every instruction set.
 _BLOCK_ROWS = 24

@@ -22,13 +22,13 @@ from tercel.backends.cpu_acc.multipliers import bias_less_offset, dot_product_of
 from tercel.backends.cpu_acc.panels import Panels
 from tercel.backends.cpu_acc.sweep import Sweep
 from tercel.backends.cpu_acc.winograd_filters import transformed_filters
-from tercel.backends.cpu_acc.workload import Workload, divide_up, even_size, is_shared_by_rows, sizes_near
+from tercel.backends.cpu_acc.workload import Workload, even_size, is_shared_by_rows, sizes_near
 from tercel.graph.constant import Array, Constant
 from tercel.graph.cost import multiply_adds_of
 from tercel.graph.ir import Tensor
 from tercel.passes.elementwise import describe
 from tercel.plan.builder import Word
-from tercel.plan.memory import ALIGNMENT, round_up
+from tercel.plan.memory import ALIGNMENT, divide_up, round_up
 from tercel.records import NamedTuple
 
 # Fitted to ResNets of three sizes on a Skylake server core, with each algorithm forced in turn.

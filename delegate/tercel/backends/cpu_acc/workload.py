@@ -8,7 +8,7 @@ from tercel.backends.cpu_acc.kernels import InstructionSet
 from tercel.graph.ir import Node
 from tercel.options import Options
 from tercel.plan.builder import PlanBuilder, Word
-from tercel.plan.memory import Ref
+from tercel.plan.memory import Ref, divide_up
 from tercel.records import NamedTuple, dataclass
 from tercel.tuning.choices import Question, Value
 
@@ -20,10 +20,6 @@ _TASKS_PER_THREAD = 4
 _SPARE_TASK_CYCLES = 30000
 # What it costs to fetch a byte from another core, beside streaming a byte of weights.
 _EXCHANGE_COST = 3
-
-
-def divide_up(value: int, divisor: int) -> int:
-    return -(-value // divisor)
 
 
 def even_size(total: int, most: int) -> int:

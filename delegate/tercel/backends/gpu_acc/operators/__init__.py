@@ -33,9 +33,6 @@ def _fuse_epilogues(editor: Editor) -> None:
 
 
 def passes(options: Options) -> Sequence[Pass]:
-    def unless_disabled(optimization: str, *optional: Pass) -> Sequence[Pass]:
-        return optional if options.allows(optimization) else ()
-
     return (
         cleanup.remove_dead_code,
         cleanup.merge_common_subexpressions,
@@ -43,14 +40,14 @@ def passes(options: Options) -> Sequence[Pass]:
         layout.merge_reshapes,
         cleanup.remove_no_ops,
         padding.simplify_zero_padding,
-        *unless_disabled("batch-norm", batch_norm.fold_batch_norm),
+        *options.unless_disabled("batch-norm", batch_norm.fold_batch_norm),
         unsigned.convert_uint8_to_int8,
-        *unless_disabled("folded-padding", padding.fold_padding),
+        *options.unless_disabled("folded-padding", padding.fold_padding),
         quantized_stages.rescale_concatenated,
         make_look_up_tables,
         quantized_stages.express_quantized_as_stages,
         quantized_stages.record_requantization,
         express_as_stages,
-        *unless_disabled("epilogues", fuse_silu, _fuse_epilogues),
+        *options.unless_disabled("epilogues", fuse_silu, _fuse_epilogues),
         split_long_epilogues,
     )

@@ -8,14 +8,11 @@ import numpy as np
 
 from tercel.backends.gpu_acc.workload import Argument, DeviceBuffer, Workload
 from tercel.graph.constant import Array, Constant
+from tercel.plan.memory import divide_up
 
 LANES = 8
 # Kernels index with 32 bits, and some look a little past the end before they check.
 _MOST_ELEMENTS = 2**30
-
-
-def divide_up(value: int, divisor: int) -> int:
-    return -(-value // divisor)
 
 
 def over_rows(rows: int, channels: int) -> tuple[int]:
