@@ -22,7 +22,7 @@ constexpr int kAffineQuantization = 1, kBlockQuantization = 2, kShapedBlockQuant
 constexpr int kCustomOperator = 32;
 constexpr int kDelegateOperator = 51, kPackOperator = 83;
 constexpr int kIfOperator = 118, kWhileOperator = 119, kCallOnceOperator = 129, kVarHandleOperator = 142;
-constexpr int kReadVariableOperator = 143, kAssignVariableOperator = 144;
+constexpr int kReadVariableOperator = 143, kAssignVariableOperator = 144, kCompositeOperator = 206;
 constexpr int64_t kAllowDynamicTensors = 1;
 
 // A count, followed in memory by that many values.
@@ -99,6 +99,11 @@ struct Node {
 
 struct PackParams {
   int values_count, axis;
+};
+
+struct CompositeParams {
+  const char* name;
+  int32_t subgraph;
 };
 
 struct VarHandleParams {

@@ -202,13 +202,11 @@ void Description::AddCallees(bool needs_file) {
   constexpr size_t kMostGraphs = size_t{1} << (31 - TensorTable::kIndexBits);
   // A subgraph may have no constant of its own.
   std::optional<ModelFile> file = ModelFile::Behind(*context_);
-  for (const Operation& operation : operations()) {
-    for (const int number : operation.Callees()) {
-      tflite::Context* callee = nullptr;
-      if (file || context_->AcquireSubgraphContext(context_, number, &callee) != tflite::kOk) continue;
-      file = ModelFile::Behind(*callee);
-      context_->ReleaseSubgraphContext(context_, number);
-    }
+  for (int number = file ? 0 : OtherSubgraph::Count(context_); !file && number-- > 0;) {
+    tflite::Context* other = nullptr;
+    if (context_->AcquireSubgraphContext(context_, number, &other) != tflite::kOk) continue;
+    file = ModelFile::Behind(*other);
+    context_->ReleaseSubgraphContext(context_, number);
   }
   if (!file && needs_file) return;
   const int count = file ? file->SubgraphCount() : OtherSubgraph::Count(context_);
@@ -256,6 +254,7 @@ void Description::WriteGraph(Json& json, const Graph& graph) const {
       json.Open('[').Address(node->custom_options).Number(node->custom_options_size).Close(']');
     }
     if (const auto callees = operation.Callees(); !callees.empty()) json.Key("callees").Numbers(callees);
+    if (const char* name = operation.CompositeName()) json.Key("name").Text(name);
     if (const auto name = operation.VariableName(); !name.empty()) json.Key("variable").Text(name.c_str());
     json.Close('}');
   }
@@ -298,6 +297,7 @@ Fingerprint Description::Identify() const {
           .Add(node->intermediates);
       structure.AddText(operation.VariableName().c_str());
       for (const int number : operation.Callees()) structure.Add(number);
+      if (const char* name = operation.CompositeName()) structure.AddText(name);
       if (registration->builtin_code == tflite::kCustomOperator)
         structure.AddText(registration->custom_name)
             .AddBytes(node->custom_options, node->custom_options_size);

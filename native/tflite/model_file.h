@@ -16,7 +16,7 @@ class ModelFile {
 
   // These throw std::out_of_range.
   int SubgraphCount() const;
-  // Tensor indices, in the order in which a WHILE or an IF passes them.
+  // Tensor indices, in the order in which its caller passes them.
   std::vector<int> InputsOf(int subgraph) const { return IndicesOf(subgraph, 1); }
   std::vector<int> OutputsOf(int subgraph) const { return IndicesOf(subgraph, 2); }
 

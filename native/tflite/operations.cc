@@ -35,10 +35,17 @@ const void* LibraryOf(const void* function) {
 
 std::vector<int> Operation::Callees() const {
   const int code = registration->builtin_code;
+  if (code == tflite::kCompositeOperator && node->builtin_data)
+    return {static_cast<const tflite::CompositeParams*>(node->builtin_data)->subgraph};
   const int count =
       code == tflite::kIfOperator || code == tflite::kWhileOperator ? 2 : code == tflite::kCallOnceOperator;
   const auto* numbers = static_cast<const int*>(node->builtin_data);
   return numbers ? std::vector<int>(numbers, numbers + count) : std::vector<int>();
+}
+
+const char* Operation::CompositeName() const {
+  const auto* params = static_cast<const tflite::CompositeParams*>(node->builtin_data);
+  return registration->builtin_code == tflite::kCompositeOperator && params ? params->name : nullptr;
 }
 
 std::string Operation::VariableName() const {

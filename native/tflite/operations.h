@@ -20,8 +20,10 @@ struct Operation {
   const tflite::Node* node;
   const tflite::Registration* registration;
 
-  // The subgraphs of a WHILE, an IF or a CALL_ONCE.
+  // The subgraphs of a WHILE, an IF, a CALL_ONCE or a STABLEHLO_COMPOSITE.
   std::vector<int> Callees() const;
+  // That of a STABLEHLO_COMPOSITE, and else null.
+  const char* CompositeName() const;
   // That of a VAR_HANDLE, and else empty.
   std::string VariableName() const;
 };

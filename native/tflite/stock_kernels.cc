@@ -234,7 +234,8 @@ bool StockKernels::Prepare() {
   for (Step& step : steps_) {
     // Whether these size their outputs at run time depends on the shapes, and the answer must not.
     const int code = step.original->registration.builtin_code;
-    if (code == tflite::kIfOperator || code == tflite::kWhileOperator) return false;
+    if (code == tflite::kIfOperator || code == tflite::kWhileOperator || code == tflite::kCompositeOperator)
+      return false;
     table.MakeRoom();
     Prepare(step);
     for (const int index : *step.outputs) {

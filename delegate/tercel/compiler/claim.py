@@ -43,14 +43,19 @@ class Claim(Assignment):
 
         claimed = [node for node in nodes if node.backend]
         running = {node for node in claimed if not node.only_unpacks}
-        everywhere = [node for each in self.with_callees() for node in each.subgraph.nodes.values() if node.backend]
-        self.packed = {tensor.index for tensor in _read_whole(everywhere)}
+        everywhere = [node for each in self.with_callees() for node in each.inline(each.subgraph.nodes.values())]
+        self.packed = {tensor.index for tensor in _read_whole([node for node in everywhere if node.backend])}
+        self.decompositions = {
+            number for each in self.with_callees() for inlined in each.inlined.values() for number in inlined.subgraphs
+        }
         self.unpacked = {node.output for node in claimed if node.only_unpacks}
         self.early_values = shape_values.early_values(subgraph)
-        self.needed_values = shape_values.needed_values(nodes, running, self.early_values)
+        self.needed_values = shape_values.needed_values(
+            self.inline(nodes), set(self.inline(running)), self.early_values
+        )
         outputs = {tensor for node in running for tensor in node.outputs if tensor.index in subgraph.outputs}
         # Such a partition may size its outputs during invoke, after which TFLite would write every address again.
-        sizes_late = bool(self.callees) or any(map(shape_values.sizes_from_data, running))
+        sizes_late = bool(self.callees) or any(map(shape_values.sizes_from_data, self.inline(running)))
         sizes_late |= any(not start.shape for start in self.starts.values())
         self.spent_after = (
             {} if sizes_late else spent_after(nodes, running, {*outputs, *self.kept, *self.early_values, *self.starts})
@@ -95,8 +100,8 @@ class Claim(Assignment):
         given_back = light_partitions.nodes_to_give_back(nodes, self.kept) if is_cut else set()
         for node in nodes if given_back else ():
             if node in given_back:
-                node.backend, node.reason = "", light_partitions.TOO_LIGHT
-            shape_values.mark_outputs(node)
+                self.give_back(node, light_partitions.TOO_LIGHT)
+            self.mark_outputs(node)
 
 
 def _read_whole(nodes: list[Node]) -> set[Tensor]:

@@ -26,7 +26,6 @@ class LastResorts:
     def __init__(self, claim: Assignment, nodes: Sequence[Node]) -> None:
         self._claim = claim
         self._nodes = nodes
-        self._by_index = {node.index: node for node in nodes}
         self.moved: dict[Node, str] = {}  # to a backend, or to a group of one
         self._attempts = 0
         self._unfused: Fault | None = None  # the latest that was met by halving
@@ -51,10 +50,17 @@ class LastResorts:
 
     def finish(self) -> None:
         """Tells of a fault that went away without a move, once an attempt has succeeded."""
-        if fault := self._unfused:
-            nodes = [self._by_index[index] for index in fault.sources]
-            if all(self._backend(node) == fault.backend for node in nodes):
-                self._tell(fault, f"it does not fuse operators {min(fault.sources)} to {max(fault.sources)}")
+        fault = self._unfused
+        if fault and all(self._backend(node) == fault.backend for node in self._nodes_of(fault.sources)):
+            self._tell(fault, f"it does not fuse operators {min(fault.sources)} to {max(fault.sources)}")
+
+    def _nodes_of(self, sources: Sequence[int]) -> list[Node]:
+        """A composite has several."""
+        indices = set(sources)
+        return [node for node in self._nodes if node.index in indices]
+
+    def _suspects(self, fault: Fault, sources: Sequence[int]) -> list[Node]:
+        return [node for node in self._nodes_of(sources) if self._backend(node) == fault.backend]
 
     def _backend(self, node: Node) -> str:
         return backend_of(self.moved.get(node, node.backend))
@@ -64,20 +70,19 @@ class LastResorts:
         sources = sorted(fault.sources)
         for half in (sources[: len(sources) // 2], sources[len(sources) // 2 :]):
             group = group_name(fault.backend, f"{half[0]} in attempt {self._attempts}")
-            self.moved.update({self._by_index[index]: group for index in half})
+            self.moved.update(dict.fromkeys(self._suspects(fault, half), group))
 
     def _move(self, fault: Fault) -> None:
         """Gives each operator to the next backend that takes it. The CPU's come last, named or not."""
         claim = self._claim
         order = list(dict.fromkeys([*claim.options.backends, CpuAcc.name, CpuRef.name]))
         later = [*order[order.index(fault.backend) + 1 :], CpuRef.name]
-        for index in fault.sources:
-            node = self._by_index[index]
+        for node in self._suspects(fault, fault.sources):
             heir = next((name for name in later if claim.refusal(name, node) is None), None)
             if heir is None:
                 raise BackendError(f"{fault.cause}, and no other backend takes the operator")
             self.moved[node] = heir
-            self._tell(fault, f"{heir} runs operator {index} {node.op}{', slowly' if heir == CpuRef.name else ''}")
+            self._tell(fault, f"{heir} runs operator {node.index} {node.op}{', slowly' if heir == CpuRef.name else ''}")
 
     def _tell(self, fault: Fault, outcome: str) -> None:
         self._claim.program.notes.append(Note(f"{fault.cause}, so {outcome}", fault.backend))

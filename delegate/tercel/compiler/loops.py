@@ -24,8 +24,8 @@ class RowWrite(NamedTuple):
 class Body:
     """What is left of one, and what has been taken out."""
 
-    def __init__(self, body: Subgraph, rewrites: bool) -> None:
-        self.nodes = [node for node in body.nodes.values() if not node.only_unpacks]
+    def __init__(self, body: Subgraph, nodes: list[Node], rewrites: bool) -> None:
+        self.nodes = nodes
         self.before: list[Node] = []  # these run once, ahead of the loop
         self.row_writes: dict[int, RowWrite] = {}  # by the position of the value that they write into
         self.stepless = dict[int, str]()  # the nodes that are in neither list, and why

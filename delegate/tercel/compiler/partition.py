@@ -69,7 +69,7 @@ class Partition:
         values |= {state: scheduler.new_value(state) for state in states.values()}
 
         nodes, latest, stepless = [], dict(states), unpacking_of(members)
-        for node in members:
+        for node in claim.inline(members):
             if node.op == "READ_VARIABLE":
                 attrs = {"new_shape": node.output.shape or None}  # see Variable in native/program/records.h
                 nodes.append(node.changed(op="RESHAPE", inputs=[latest[node.input()]], attrs=attrs))

@@ -104,7 +104,7 @@ class Block:
     def _callee_block(
         self, callee: Assignment, values: dict[Tensor, int], nodes: Sequence[Node] | None = None
     ) -> tuple[Block, Sequence[Node]]:
-        nodes = [node for node in callee.subgraph.nodes.values() if not node.only_unpacks] if nodes is None else nodes
+        nodes = _running(callee) if nodes is None else nodes
         return Block(self._scheduler, callee, values, needed_values(nodes, set(nodes))), nodes
 
     def _call(self, callee: Assignment, arguments: Sequence[int | None], results: Sequence[int]) -> int:
@@ -148,7 +148,10 @@ class Block:
         from tercel.compiler.loops import Body  # only here, since loading the delegate should be quick
 
         subgraph, new_value = callee.subgraph, self._scheduler.new_value
-        body, values = Body(subgraph, callee.options.allows("loop-rewrites")), _parameters(callee, arguments)
+        body, values = (
+            Body(subgraph, _running(callee), callee.options.allows("loop-rewrites")),
+            _parameters(callee, arguments),
+        )
         results = {position: subgraph.tensors[subgraph.results[position]] for position in carried}
         wanted: list[Delivery] = []
         afterwards = []
@@ -166,6 +169,10 @@ class Block:
         return self._scheduler.add_block(
             block.build(nodes, wanted, body.stepless | unpacking_of(subgraph.nodes.values())) + afterwards
         )
+
+
+def _running(callee: Assignment) -> list[Node]:
+    return callee.inline(node for node in callee.subgraph.nodes.values() if not node.only_unpacks)
 
 
 def _parameters(callee: Assignment, arguments: Sequence[int | None]) -> dict[Tensor, int]:

@@ -14,6 +14,7 @@ from tercel.base.library import library_path
 from tercel.graph.constant import Array
 from tercel.graph.ir import Shape
 from tercel.harness.runtime import FinalDelegates, load_runtime
+from tercel.plan.program import operators_among
 from tercel.reports.observing import SubgraphReport, observe
 from tercel.tflite.model import Model
 
@@ -128,8 +129,8 @@ class Session:
         return lambda: self.invoke(next(endless))
 
     def count_claimed(self) -> tuple[int, int]:
-        """How many operators were claimed, and of how many. Those that only unpack a constant do not count."""
-        nodes = [node for report in self.reports for node in report.nodes if not node.only_unpacks]
+        """How many operators were claimed, and of how many."""
+        nodes = operators_among(node for report in self.reports for node in report.nodes)
         return sum(bool(node.backend) for node in nodes), len(nodes)
 
     def count_plans(self) -> int:

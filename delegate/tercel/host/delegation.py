@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 from tercel.compiler.claim import Claim
 from tercel.compiler.segment import Compiled, Segment
+from tercel.host.decompositions import Decompositions
 from tercel.host.description import read_subgraph
 from tercel.host.logger import INFO, WARNING, log
 from tercel.host.model import Model
@@ -14,6 +15,7 @@ from tercel.host.protocol import Record
 from tercel.host.stored import StoredConstants
 from tercel.options.values import Options
 from tercel.plan.machine import this_machine
+from tercel.plan.program import Program
 from tercel.plan.records import Lists
 from tercel.reports.observing import SubgraphReport
 
@@ -35,8 +37,19 @@ class Delegation:
             self._reports[callee["number"]] = taken.setdefault(callee["context"], self._reports[callee["number"]])
         self._reports[self.subgraph.number] = SubgraphReport(self.claim.program)
         self.report = taken.get(description["context"], self._reports[self.subgraph.number])
+        self._settle_decompositions(description)
         self.claiming_seconds = time.perf_counter() - begin
         self.after_compiling: list[Callable[[], None]] = []
+
+    def _settle_decompositions(self, description: Record) -> None:
+        """TFLite offers every decomposition, even one that it will never run. Nothing is told of those."""
+        decompositions = self.model.shared(Decompositions, Decompositions)
+        if decompositions.is_unused(description["context"]):
+            self.is_taken, self.report = True, SubgraphReport(Program([], [], [], []), True)
+        elif not self.is_taken:
+            contexts = {each["number"]: each["context"] for each in description["callees"]}
+            decompositions.note(self.claim, contexts)
+            decompositions.told[description["context"]] = self.report
 
     def report_of(self, segment: Segment) -> SubgraphReport:
         return self._reports[segment.owner.subgraph.number]

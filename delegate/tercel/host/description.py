@@ -105,6 +105,8 @@ def _read_node(record: Record, tensors: dict[int, Tensor], litert: Release) -> N
     if "intermediates" in record:
         node.attrs[INTERMEDIATES] = [tensors[index] for index in record["intermediates"] if index >= 0]
     node.attrs.update({name: record[name] for name in ("callees", "variable") if name in record})
+    if "name" in record:
+        node.attrs["name"] = decode(record["name"])
     if "custom_options" in record:
         node.attrs["custom_options"] = _read_span(record["custom_options"], "uint8").tobytes()
     return node

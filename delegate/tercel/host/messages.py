@@ -13,6 +13,7 @@ from tercel.host.delegation import Delegation
 from tercel.host.later import later
 from tercel.host.logger import INFO, WARNING, log, threshold_of
 from tercel.options.values import Options
+from tercel.plan.program import operators_among
 
 _MAX_KINDS = 6  # of operator, in the one-line warning
 _DETAIL, _WARNING, _SUMMARY = range(3)  # a summary is a warning in place of the details
@@ -70,7 +71,7 @@ def _declined(nodes: Iterable[Node]) -> list[Node]:
 
 def _warn_of_declined(subgraphs: list[Summary]) -> Iterator[Message]:
     """Once for each model in a process, however many subgraphs and interpreters it has."""
-    nodes = [node for subgraph in subgraphs for node in subgraph.nodes]
+    nodes = operators_among(node for subgraph in subgraphs for node in subgraph.nodes)
     declined = _declined(nodes)
     if not declined:
         return
@@ -119,13 +120,14 @@ class LastWord:
 
 
 def details(nodes: list[Node]) -> Iterator[Message]:
-    declined = _declined(nodes)
-    for node in declined:
+    for node in _declined(nodes):
         shapes = f"{_shapes(node.inputs)} -> {_shapes(node.outputs)}"
         yield Message(_DETAIL, "", f"declined operator {node.index} {node.op} ({shapes}): {node.reason}")
+    nodes = operators_among(nodes)
     shares = Counter(node.backend for node in nodes if node.backend)
     backends = f" ({', '.join(f'{count} on {name}' for name, count in shares.items())})" if shares else ""
-    yield Message(_DETAIL, "", f"claimed {len(nodes) - len(declined)} of {len(nodes)} operators{backends}")
+    if nodes:
+        yield Message(_DETAIL, "", f"claimed {shares.total()} of {len(nodes)} operators{backends}")
 
 
 def summarize(delegation: Delegation) -> Summary:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from tercel.graph.ir import Tensor
 from tercel.graph.subgraph import Subgraph
 from tercel.host.delegation import Delegation
+from tercel.plan.program import operators_among
 from tercel.reports.observing import is_observed
 from tercel.reports.profile.assemble import assemble
 from tercel.reports.profile.recording import Recording
@@ -28,7 +29,7 @@ def _print_tables(name: str, recordings: list[Recording], process: int) -> None:
 
 def start_recording(delegation: Delegation) -> None:
     recording = Recording(delegation.options, {index: node.op for index, node in delegation.subgraph.nodes.items()})
-    recording.add_phase("claiming", len(recording.ops), delegation.claiming_seconds)
+    recording.add_phase("claiming", len(operators_among(delegation.report.nodes)), delegation.claiming_seconds)
     recording.is_nested = delegation.is_taken
     delegation.report.recording = recording
     recordings = delegation.model.shared(Recording, list[Recording])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from tercel.graph.ir import Node, Tensor
@@ -43,3 +43,8 @@ class Program(NamedTuple):
     outputs: list[int]
     partitions: list[Part]
     notes: list[Note]  # those that have not been given yet
+
+
+def operators_among(nodes: Iterable[Node]) -> list[Node]:
+    """Those that every report counts. One that only unpacks a constant is no part of an inference."""
+    return [node for node in nodes if not node.only_unpacks]

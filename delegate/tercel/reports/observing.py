@@ -24,6 +24,11 @@ class SubgraphReport:
         self.plans_compiled = 0
         self.recording: Recording | None = None  # with the option enable-internal-profiling
 
+    def withdraw(self) -> None:
+        """The subgraph has turned out never to run."""
+        self.nodes.clear()  # the last word on the model holds this list too
+        self.outputs, self.partitions, self.is_nested = [], [], True
+
 
 _observers: ContextVar[tuple[list[SubgraphReport], ...]] = ContextVar("observers", default=())
 

@@ -16,7 +16,7 @@ from tercel.graph.narrow import int4_constant, pack_int4, quantize_in_blocks
 from tercel.graph.types import TYPES
 from tercel.tflite import outputs, schema
 from tercel.tflite.schema import CUSTOM_OPTIONS
-from tercel.tflite.writer import write_model
+from tercel.tflite.writer import DECOMPOSITION, write_model
 
 Operand = Tensor | ArrayLike | None
 # (scale, zero_point), or (scales, zero_points, axis).
@@ -132,6 +132,23 @@ class Network:
                 f"this {op} has {len(shapes)} outputs, so it needs as many dtypes, quantizations or names"
             )
         return self._append(node, shapes, dtypes or unset, quantizations or unset, names or unset)
+
+    def composite(
+        self, name: str, decomposition: "Network", /, *inputs: Operand, attributes: bytes = b""
+    ) -> list[Tensor]:
+        """Adds a STABLEHLO_COMPOSITE, which does what the other network does, and returns its outputs.
+
+        `attributes` is a FlexBuffers map. Several composites may share one decomposition.
+        """
+        inner = decomposition._graph if isinstance(decomposition, Network) and decomposition is not self else None
+        if not (isinstance(name, str) and isinstance(attributes, bytes) and inner and inner.outputs):
+            raise TercelError("a composite takes a name, another network that has outputs, and attributes as bytes")
+        if len(inputs) != len(inner.inputs):
+            raise TercelError(f"the decomposition of {name} takes {len(inner.inputs)} inputs, not {len(inputs)}")
+        node = self._node("STABLEHLO_COMPOSITE", inputs, None, {})
+        node.attrs = {"name": name, DECOMPOSITION: inner, "composite_attributes": tuple(attributes)}
+        forms = zip(*((each.shape, each.dtype, each.quantization, None) for each in inner.outputs), strict=True)
+        return self._append(node, *forms)
 
     def output(self, *tensors: Tensor) -> None:
         """Adds outputs to the model. The signature calls them by their names."""

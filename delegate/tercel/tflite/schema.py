@@ -40,6 +40,7 @@ _IRREGULAR_TABLES = {
 }
 _TABLES.update({_squash(op): table for table, ops in _IRREGULAR_TABLES.items() for op in ops.split()})
 
+_VECTOR_TYPES = {"boundaries": np.float32, "composite_attributes": np.uint8}  # the others hold integers
 _TYPE_FIELDS = "quantized_bias_type output_type out_type in_data_type out_data_type idx_out_type key_dtype value_dtype"
 _ENUM_FIELDS = {
     "padding": enum_members(tflite.Padding),
@@ -96,10 +97,10 @@ def encode_attribute(op: str, name: str, value: Any) -> Any:
     try:
         if hasattr(tflite, f"{table}Start{fields(table)[name]}Vector"):
             wide = np.int64 if table.startswith("Stablehlo") else np.int32
-            value = np.array(list(value), np.float32 if op == "BUCKETIZE" else wide)
+            value = np.array(list(value), _VECTOR_TYPES.get(name, wide))
         elif isinstance(value, np.generic):
             value = value.item()
-        elif isinstance(value, str) and op == "VAR_HANDLE":
+        elif isinstance(value, str) and op in ("STABLEHLO_COMPOSITE", "VAR_HANDLE"):
             value = value.encode()
         elif not isinstance(value, int | float):
             raise TypeError

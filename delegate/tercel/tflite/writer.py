@@ -26,6 +26,9 @@ from tercel.tflite.tables import Flatbuffer, Table, pack, text, too_new
 # These name operators or place tensors by their indices.
 _POSITIONAL_METADATA = (b"OfflineMemoryAllocation", b"model_control_dependencies")
 
+# This attribute of a new composite may hold the graph itself.
+DECOMPOSITION = "decomposition_subgraph_index"
+
 _Numbers = dict[Tensor, int]
 
 
@@ -40,6 +43,10 @@ class Signature:
 def write_model(graphs: Sequence[Graph], signatures: Sequence[Signature] = (Signature(),)) -> bytes:
     """The contents of a new file. WHILE and IF refer to graphs by their place in `graphs`."""
     assert not any(graph.stored for graph in graphs), "a graph that was read needs the rest of its file"
+    graphs = list(graphs)
+    for graph in graphs:  # it grows
+        decompositions = dict.fromkeys(node.attrs.get(DECOMPOSITION) for node in graph.nodes)
+        graphs += [each for each in decompositions if isinstance(each, Graph) and each not in graphs]
     writer = _Writer(graphs)
     return writer.finish(description=b"Written by tercel", signature_defs=list(map(writer.signature, signatures)))
 
@@ -193,6 +200,8 @@ class _Writer:
 
     def _operator(self, node: Node, numbers: _Numbers) -> Table:
         stored: Table = (node.stored or Table("Operator")).inlined()
+        if isinstance(decomposition := node.attrs.get(DECOMPOSITION), Graph):
+            node = node.changed(attrs=node.attrs | {DECOMPOSITION: self._graphs.index(decomposition)})
         is_custom = CUSTOM_OPTIONS in node.attrs or not (stored or node.op in BUILTIN_CODES)
         changes = {} if is_custom else _options(node, stored)
         if is_custom:

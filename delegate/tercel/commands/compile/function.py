@@ -120,7 +120,8 @@ def compile(
     ranges = [cover(each, session, saver) for each in ranged]
     saver.write()
 
-    subgraphs = saver.subgraphs.values()
+    claimed, operators = session.count_claimed()
+    subgraphs = [subgraph for subgraph in saver.subgraphs.values() if not subgraph.is_taken]
     partitions = [partition for subgraph in subgraphs for partition in subgraph.partitions]
     return Compilation(
         model=name,
@@ -130,8 +131,8 @@ def compile(
         instruction_set=instruction_set(saver.options.isa).name,
         threads=saver.options.number_of_threads or job.threads,
         shapes=[list(each) for each in dict.fromkeys(ran)],
-        operators=sum(len(subgraph.parameters) for subgraph in subgraphs),
-        claimed=sum(len(subgraph.parameters if subgraph.is_taken else subgraph.nodes) for subgraph in subgraphs),
+        operators=operators,
+        claimed=claimed,
         partitions=len(partitions),
         plans=sum(len(partition.plans) for partition in partitions),
         ranges=ranges,

@@ -26,6 +26,8 @@ def run(arguments: argparse.Namespace) -> int:
         print_json(result)
         return 0
     for number, subgraph in enumerate(result.subgraphs):
+        if subgraph.is_nested and not subgraph.operators:  # a decomposition that never runs
+            continue
         if len(result.subgraphs) > 1:
             say(f"Subgraph {number}{', within the partition that calls it' if subgraph.is_nested else ''}", "bold")
         _show_subgraph(subgraph)

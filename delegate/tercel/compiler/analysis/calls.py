@@ -9,9 +9,10 @@ from tercel.graph.subgraph import Subgraph
 from tercel.ops.forms import FIXED_SIZE, Refusal
 
 CALLS = ("IF", "WHILE")
+COMPOSITE = "STABLEHLO_COMPOSITE"
 _UNROLL = "unroll it when converting; the operators in its subgraphs are claimed as it is"
 UNSEEN = Refusal(
-    "this runtime does not show the delegate its subgraphs, or its own subgraph has no constant", "subgraph", _UNROLL
+    "this runtime does not show the delegate its subgraphs, or the model has no constant", "subgraph", _UNROLL
 )
 _MISFIT = Refusal("its subgraphs do not take and give the same plain tensors as it does", "subgraph", _UNROLL)
 
@@ -25,6 +26,22 @@ def _fits(subgraph: Subgraph, indices: Sequence[int], outer: Sequence[Tensor]) -
     inner = [subgraph.tensors.get(index) for index in indices]
     is_plain = all(each and each.dtype in FIXED_SIZE and not each.encoding for each in (*inner, *outer))
     return is_plain and [each and each.dtype for each in inner] == [each.dtype for each in outer]
+
+
+def add_unread_parameters(callee: Subgraph, arguments: Sequence[Tensor]) -> None:
+    """TFLite describes only the tensors that some node uses."""
+    for index, argument in zip(callee.parameters, arguments, strict=False):
+        if index not in callee.tensors:
+            callee.tensors[index] = argument.like(argument.shape)
+            callee.tensors[index].index = index
+
+
+def is_closed(callee: Subgraph) -> bool:
+    """Whether each tensor is one parameter, or else is constant or computed."""
+    made = {tensor.index for each in callee.nodes.values() for tensor in each.outputs}
+    given = {index for index, tensor in callee.tensors.items() if tensor.constant} | made
+    parameters = set(callee.parameters)
+    return len(parameters - given) == len(callee.parameters) and callee.tensors.keys() <= given | parameters
 
 
 def _bind(subgraph: Subgraph, arguments: Sequence[Tensor], are_fixed: Sequence[bool]) -> None:
@@ -44,15 +61,9 @@ def open_callees(node: Node, caller: Subgraph) -> tuple[Subgraph, Subgraph] | Re
     if None in node.inputs or not (is_loop or (node.inputs and node.input().dtype == flag.dtype)):
         return _MISFIT
     for callee, results in zip(callees, ([flag] if is_loop else node.outputs, node.outputs), strict=True):
-        for index, argument in zip(callee.parameters, arguments, strict=False):
-            if index not in callee.tensors:  # no node reads it
-                callee.tensors[index] = argument.like(argument.shape)
-                callee.tensors[index].index = index
-        made = {tensor.index for each in callee.nodes.values() for tensor in each.outputs}
-        given = {index for index, tensor in callee.tensors.items() if tensor.constant} | made
-        is_closed = len(set(callee.parameters) - given) == len(callee.parameters)
-        is_closed &= callee.tensors.keys() <= given | set(callee.parameters)
-        if not (is_closed and _fits(callee, callee.parameters, arguments) and _fits(callee, callee.results, results)):
+        add_unread_parameters(callee, arguments)
+        fits = _fits(callee, callee.parameters, arguments) and _fits(callee, callee.results, results)
+        if not (fits and is_closed(callee)):
             return _MISFIT
     if is_loop and not _fits(callees[1], callees[1].results, arguments):
         return _MISFIT

@@ -24,7 +24,9 @@ _WEIGHTS_WORTH_AN_OPERATOR = {"CONV_2D": 128, "FULLY_CONNECTED": 2048}
 
 
 def _work(node: Node) -> int:
-    if node.op not in OPERATORS:  # a loop, a variable, or a plug-in's operator for which TFLite may have no kernel
+    if (
+        node.op not in OPERATORS
+    ):  # a loop, a composite, a variable, or a plug-in's operator for which TFLite may have no kernel
         return _ENOUGH_WORK
     if has_trait(node, Trait.VIEW) or node.output.follows_from_shapes:
         return 0

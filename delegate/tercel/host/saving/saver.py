@@ -160,9 +160,8 @@ class Saver:
         graph, stored = request["fingerprint"]
         claim = delegation.claim
         parameters = [_parameters(each, bool(claim.subgraph.nodes[each["index"]].backend)) for each in request["nodes"]]
-        inner = [
-            _parameters(node, each["number"] in claim.taken) for each in request["callees"] for node in each["nodes"]
-        ]
+        entered = {*claim.taken, *claim.decompositions}
+        inner = [_parameters(node, each["number"] in entered) for each in request["callees"] for node in each["nodes"]]
         self._summaries.append(messages.summarize(delegation))
         self.subgraphs[position] = SavedSubgraph(
             position,
