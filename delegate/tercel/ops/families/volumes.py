@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tercel.base.errors import ShapeError
+from tercel.base.flexbuffers import read_map
 from tercel.graph.constant import Array
 from tercel.graph.ir import Node, Shape
 from tercel.ops.conditions import FUSED_ACTIVATION
@@ -41,15 +42,11 @@ class PoolingOptions(NamedTuple):
 @functools.lru_cache(maxsize=256)
 def read_pooling_options(flexbuffer: bytes) -> PoolingOptions | None:
     """None unless they are well formed, for NDHWC, and pool neither the batch nor the channels."""
-    from flatbuffers import flexbuffers  # only a model with such an operator pays for the import
-
+    options = read_map(flexbuffer) or {}
     try:
-        options = flexbuffers.Loads(flexbuffer)
         size, stride, padding = options["ksize"], options["strides"], options["padding"]
         is_valid = all(len(v) == 5 and v[0] == v[4] == 1 and all(type(n) is int for n in v) for v in (size, stride))
-    except MemoryError:
-        raise
-    except Exception:  # the parser fails in many ways on damaged bytes
+    except (KeyError, TypeError):
         return None
     if not is_valid or padding not in ("SAME", "VALID") or options.get("data_format", "NDHWC") != "NDHWC":
         return None
