@@ -71,7 +71,8 @@ def _are_opposite(a: float, b: float) -> bool:
 
 def _row_length(node: Node) -> int:
     """How many neighbouring values the reduction combines, or 0 if they are not neighbours."""
-    axes, shape = reduced_axes(node), node.input().shape
+    shape = node.input().shape
+    axes = [axis for axis in reduced_axes(node) if not surely_equal(shape[axis], 1)]  # a batch of 1 may be among them
     if not axes or not node.input().size:
         return 0
     return reduced_count(node) if surely_equal(reduced_count(node), math.prod(shape[axes[0] :])) else 0
