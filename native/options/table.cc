@@ -28,7 +28,7 @@ constexpr std::pair<const char*, const char*> kOptimizationTable[] = {
     {"late-resize",
      "Runs a 1x1 convolution before the resize that enlarges its input, so that it has fewer pixels to "
      "compute."},
-    {"layer-norm", "Runs the operators of a float layer norm or RMS norm as one step."},
+    {"layer-norm", "Runs the operators of a float layer, RMS, L2 or group norm as one step."},
     {"loop-rewrites",
      "In a loop, writes each step's output in place, and computes ahead of the loop what does not depend on "
      "its state."},

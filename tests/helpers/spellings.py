@@ -56,13 +56,46 @@ def jax_norm(net, x, axes, gain, offset):
     return _affine(net, net.op("MUL", net.op("SUB", x, mean), factor), None, offset)
 
 
+def exported_norm(net, x, axes, gain, offset):
+    """Google's exporter for PyTorch. The statistics are vectors, and their means take in any axis of length 1."""
+    kept = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
+    axes = [axis for axis, size in enumerate(kept) if size == 1]
+    mean = net.op("MEAN", x, axes)
+    variance = net.op("MEAN", net.op("SQUARED_DIFFERENCE", x, net.op("RESHAPE", mean, kept)), axes)
+    factor = net.op("RSQRT", net.op("ADD", variance, EPSILON))
+    shift = net.op("RESHAPE", net.op("SUB", np.float32(0), net.op("MUL", factor, mean)), kept)
+    return _affine(net, net.op("ADD", net.op("MUL", x, net.op("RESHAPE", factor, kept)), shift), gain, offset)
+
+
 def rms_norm(net, x, axes, gain, offset):
     squares = net.op("MEAN", net.op("MUL", x, x), axes, keep_dims=True)
     factor = net.op("POW", net.op("ADD", squares, EPSILON), np.float32(-0.5))
     return _affine(net, net.op("MUL", x, factor), gain, offset)
 
 
-NORMS = (keras_norm, corrected_norm, onnx_norm, torch_norm, jax_norm, rms_norm)
+NORMS = (keras_norm, corrected_norm, onnx_norm, torch_norm, jax_norm, exported_norm, rms_norm)
+
+
+def keras_group_norm(net, x, groups, norm=corrected_norm):
+    """x is NHWC."""
+    split = (groups, x.channels // groups)
+    grouped = net.op("RESHAPE", x, [*x.shape[:3], *split])
+    return net.op("RESHAPE", norm(net, grouped, [1, 2, 4], net.noise(*split), net.noise(*split)), list(x.shape))
+
+
+def planar_group_norm(net, x, groups):
+    """x is NCHW. This is how Google's exporter for PyTorch writes it."""
+    batch, channels = x.shape[:2]
+    grouped = net.op("RESHAPE", x, [batch, groups, channels // groups, -1])
+    mean, variance = _moments(net, grouped, [2, 3])
+    gain, offset = (net.noise(1, *grouped.shape[1:3], 1) for _ in range(2))
+    factor = net.op("MUL", net.op("RSQRT", net.op("ADD", variance, EPSILON)), gain)
+    shift = net.op("ADD", net.op("MUL", net.op("MUL", mean, np.float32(-1)), factor), offset)
+    return _affine(net, x, *(net.op("RESHAPE", each, [batch, channels, 1, 1]) for each in (factor, shift)))
+
+
+def torch_group_norm(net, x, groups):
+    return net.op("TRANSPOSE", planar_group_norm(net, net.op("TRANSPOSE", x, [0, 3, 1, 2]), groups), [0, 2, 3, 1])
 
 
 def _heads_first(net, x):
@@ -107,6 +140,7 @@ def add_every_form(net, width):
     """Each norm and attention on inputs of its own, with rows of this width."""
     x = net.input((2, 3, width))
     net.output(*(norm(net, x, [2], net.noise(width), net.noise(width)) for norm in (keras_norm, rms_norm)))
+    net.output(keras_group_norm(net, net.input((2, 3, 6, 3 * width)), 3))
     for attention, queries in (*((each, 5) for each in ATTENTIONS), (plain_attention, 2)):
         q, k, v = (net.input((1, tokens, 2, width)) for tokens in (queries, width, width))
         net.output(attention(net, q, k, v, lambda scores: net.op("ADD", scores, net.input((width,)))))

@@ -6,8 +6,19 @@ import numpy as np
 import pytest
 
 from helpers.graphs import Compiled, start
-from helpers.running import check_thread_counts, noise
-from helpers.spellings import EPSILON, NORMS, keras_norm, onnx_norm, rms_norm, torch_norm
+from helpers.running import assert_close, check_thread_counts, delegated, noise, reference, run
+from helpers.spellings import (
+    EPSILON,
+    NORMS,
+    exported_norm,
+    keras_group_norm,
+    keras_norm,
+    onnx_norm,
+    planar_group_norm,
+    rms_norm,
+    torch_group_norm,
+    torch_norm,
+)
 
 
 def norms(compiled):
@@ -93,3 +104,84 @@ def test_threads_give_the_same_bits(cpu_acc):
     net, x = start((301, 200))
     net.output(net.op("ADD", keras_norm(net, x, [1], net.noise(200), net.noise(200)), x))
     check_thread_counts(net, cpu_acc)
+
+
+@pytest.mark.parametrize("shape", [(1, 5, 37), (1, 1, 37)])
+def test_a_mean_may_take_in_axes_of_length_one(shape):
+    net, x = start(shape)
+    compiled = Compiled(net, exported_norm(net, x, [2], net.noise(37), net.noise(37)))
+    assert (norms(compiled), len(compiled.steps)) == (["layer"], 1)
+
+
+@pytest.mark.parametrize("least", [1e-12, 4.5])
+def test_an_l2_norm_keeps_its_least_divisor(least):
+    net, x = start((9, 20))
+    length = net.op("SQRT", net.op("SUM", net.op("SQUARE", net.op("ABS", x)), [1]))
+    result = net.op("DIV", x, net.op("RESHAPE", net.op("MAXIMUM", length, np.float32(least)), [9, 1]))
+    values = noise(x.shape)
+    values[3] = 0
+    compiled = Compiled(net, result, inputs=[values])
+    assert (norms(compiled), len(compiled.steps)) == (["rms"], 1)
+
+
+def kernels(compiled):
+    return [step.kernel.partition("_float32")[0] for step in compiled.steps if step.sources]
+
+
+@pytest.mark.parametrize("norm", [keras_group_norm, torch_group_norm])
+@pytest.mark.parametrize(
+    ("shape", "groups"),
+    [((1, 5, 7, 32), 8), ((2, 3, 3, 21), 3), ((2, 4, 9, 9), 9), ((3, 6, 6, 36), 1), ((1, 4, 4, 16), 1)],
+)
+def test_a_group_norm_is_one_step(cpu_acc, norm, shape, groups):
+    net, x = start(shape)
+    result = net.op("ADD", net.op("TANH", norm(net, x, groups)), x)
+    assert kernels(Compiled(net, result, options=cpu_acc)) == ["group_norm"]
+
+
+@pytest.mark.parametrize("norm", [keras_norm, onnx_norm, torch_norm])
+def test_a_group_norm_may_have_any_spelling(norm):
+    net, x = start((2, 4, 4, 16))
+    assert kernels(Compiled(net, keras_group_norm(net, x, 4, norm))) == ["group_norm"]
+
+
+@pytest.mark.parametrize(("batch", "remark"), [(1, "layer mul add"), (3, "layer")])
+def test_groups_of_planes_are_rows(batch, remark):
+    net, x = start((batch, 12, 5, 3))
+    assert norms(Compiled(net, planar_group_norm(net, x, 4))) == [remark]
+
+
+def test_other_transposes_around_a_group_norm_stay():
+    net, x = start((2, 8, 8, 8))
+    planes = net.op("TRANSPOSE", x, [0, 3, 1, 2])
+    swapped = net.op("TRANSPOSE", planar_group_norm(net, planes, 2), [0, 3, 2, 1])
+    restored = net.op("TRANSPOSE", planar_group_norm(net, planes, 4), [0, 2, 3, 1])
+    assert kernels(Compiled(net, swapped, restored, planes)).count("group_norm") == 1
+
+
+def test_a_large_mean_or_a_nan_does_not_spoil_other_groups():
+    net, x = start((2, 8, 8, 16))
+    values = np.round(noise(x.shape) * 8) / 8
+    values[0, :, :, :4] += 256
+    values[1, 7, 7, 5] = np.nan
+    assert kernels(Compiled(net, keras_group_norm(net, x, 4, onnx_norm), inputs=[values])) == ["group_norm"]
+
+
+def test_threads_give_the_same_bits_for_groups(cpu_acc):
+    net, x = start((2, 24, 24, 150))
+    net.output(net.op("ADD", net.op("MUL", torch_group_norm(net, x, 30), x), net.noise(150)))
+    check_thread_counts(net, cpu_acc)
+
+
+@pytest.mark.parametrize("planes", [False, True])
+def test_a_group_norm_follows_the_size_of_the_image(planes, requests):
+    net, x = start((1, -1, 4, 16))
+    source = net.op("TRANSPOSE", x, [0, 3, 1, 2], shape=(1, 16, -1, 4)) if planes else x
+    shape, axes = ((1, 4, 4, -1), [2, 3]) if planes else ((1, -1, 4, 4), [1, 3])
+    grouped = net.op("RESHAPE", source, list(shape))
+    net.output(onnx_norm(net, grouped, axes, net.noise(4, 4, 1) if planes else net.noise(4, 4), None))
+    interpreter = delegated(net)
+    for height in range(3, 12):
+        values = [noise((1, height, 4, 16))]
+        assert_close(run(interpreter, values)[0], run(reference(net), values)[0])
+    assert requests.count("compile") <= 3

@@ -1,4 +1,4 @@
-// (x - mean) / sqrt(variance + epsilon) * gain + offset, along each row.
+// (x - mean) / max(sqrt(variance + epsilon), least_root) * gain + offset, for each row or group of channels.
 #include "kernels/elementwise/stage.h"
 #include "kernels/rows/long_sums.h"
 #include "simd/functions.h"
@@ -12,10 +12,25 @@ namespace {
 TERCEL_ARGS(LayerNormArgs, {
   Ref in, out, gain, offset, stages;
   Int rows, columns, task_rows, block_rows, channels, centers, stage_count, gain_stride, offset_stride;
-  Real epsilon;
+  Real epsilon, least_root;
+});
+
+// An image is `pixels` rows of `channels`, and a group is `width` neighbouring channels in all of them. A
+// task has whole groups of one image, and scratch memory for two values of each channel, both with a vector
+// of padding.
+TERCEL_ARGS(GroupNormArgs, {
+  Ref in, out, gain, offset, stages;
+  Int pixels, channels, width, task_channels, image_tasks, block_pixels, stage_count, gain_stride,
+      offset_stride;
+  Real epsilon, least_root;
 });
 
 constexpr Int kMostBlockRows = 16;
+
+TERCEL_INLINE float InverseRoot(float spread, float least_root) {
+  const float root = __builtin_sqrtf(spread);
+  return 1 / (root < least_root ? least_root : root);
+}
 
 template <class Term>
 TERCEL_INLINE float SumOfRow(const float* in, Int columns, Term term) {
@@ -39,7 +54,7 @@ void LayerNorm(const LayerNormArgs& args, const Task& task) {
   const Int end = Min(first + args.task_rows, args.rows), row_pixels = columns / args.channels;
   const float *gain = task.At<const float>(args.gain), *offset = task.At<const float>(args.offset);
   const Int gain_stride = args.gain_stride, offset_stride = args.offset_stride;
-  const float count = columns, epsilon = args.epsilon;
+  const float count = columns, epsilon = args.epsilon, least_root = args.least_root;
   float means[kMostBlockRows] = {}, factors[kMostBlockRows];
   for (Int row = first; row < end; row += args.block_rows) {
     const Int rows = Min(args.block_rows, end - row);
@@ -52,7 +67,7 @@ void LayerNorm(const LayerNormArgs& args, const Task& task) {
       const float mean = means[r];
       factors[r] = SumOfRow(in + r * columns, columns, [=](F32 x) { return Square(x - mean); });
     }
-    for (Int r = 0; r < rows; ++r) factors[r] = 1 / __builtin_sqrtf(factors[r] / count + epsilon);
+    for (Int r = 0; r < rows; ++r) factors[r] = InverseRoot(factors[r] / count + epsilon, least_root);
     for (Int r = 0; r < rows; ++r) {
       const float mean = means[r], factor = factors[r], *from = in + r * columns;
       const auto normalized = [=](F32 x, Int c) {
@@ -69,7 +84,75 @@ void LayerNorm(const LayerNormArgs& args, const Task& task) {
   }
 }
 
+// Each channel's mean, and its sum of squared distances from that, in one pass. A few rows at a time are
+// measured from the mean so far, so that a large mean does not cancel.
+void MeasureChannels(const float* in, Int pixels, Int stride, Int channels, float* means, float* squares) {
+  for (Int c = 0; c < channels; ++c) means[c] = in[c], squares[c] = 0;
+  for (Int c = channels; c % kLanes; ++c) means[c] = squares[c] = 0;
+  for (Int first = 0; first < pixels; first += kMostBlockRows) {
+    const Int rows = Min(kMostBlockRows, pixels - first);
+    const float share = 1.0f / (first + rows);
+    const auto add = [=](Int c, auto load) __attribute__((always_inline)) {
+      const F32 mean = Load(means + c);
+      F32 sum{}, square{};
+      const float* from = in + first * stride + c;
+      for (Int r = 0; r < rows; ++r) {
+        const F32 distance = load(from + r * stride) - mean;
+        sum += distance, square = MulAdd(distance, distance, square);
+      }
+      Store(means + c, mean + sum * share);
+      Store(squares + c, Load(squares + c) + (square - sum * share * sum));
+    };
+    Int c = 0;
+    for (; c + kLanes <= channels; c += kLanes) add(c, [](const float* from) { return Load(from); });
+    if (const Int rest = channels - c) add(c, [=](const float* from) { return LoadFirst(from, rest); });
+  }
+}
+
+void GroupNorm(const GroupNormArgs& args, const Task& task) {
+  const Int pixels = args.pixels, stride = args.channels, width = args.width,
+            offset_stride = args.offset_stride;
+  const Int first = task.index % args.image_tasks * args.task_channels,
+            first_pixel = task.index / args.image_tasks * pixels;
+  const Int channels = Min(args.task_channels, stride - first);
+  const float* in = task.At<const float>(args.in) + first_pixel * stride + first;
+  float* out = task.At<float>(args.out) + first_pixel * stride + first;
+  const float* gain = task.At<const float>(args.gain) + first * args.gain_stride;
+  const float* offset = task.At<const float>(args.offset) + first * offset_stride;
+  float *const means = reinterpret_cast<float*>(task.scratch), *const factors = means + channels + kLanes;
+  MeasureChannels(in, pixels, stride, channels, means, factors);
+  for (Int begin = 0; begin < channels; begin += width) {
+    double mean = 0, squares = 0;
+    for (Int c = begin; c < begin + width; ++c) mean += means[c];
+    mean /= width;
+    for (Int c = begin; c < begin + width; ++c)
+      squares += factors[c] + (means[c] - mean) * (means[c] - mean) * pixels;
+    const float variance = squares < 0 ? 0 : squares / pixels / width;
+    const float factor = InverseRoot(variance + args.epsilon, args.least_root);
+    for (Int c = begin; c < begin + width; ++c)
+      means[c] = mean, factors[c] = factor * gain[c * args.gain_stride];
+  }
+  const auto normalized = [=](F32 x, Int c) {
+    return MulAdd(x - Load(means + c), Load(factors + c), Load(offset + c * offset_stride));
+  };
+  for (Int pixel = 0; pixel < pixels; pixel += args.block_pixels) {
+    const Int rows = Min(args.block_pixels, pixels - pixel);
+    float* block = out + pixel * stride;
+    for (Int r = 0; r < rows; ++r) {
+      const float* from = in + (pixel + r) * stride;
+      float* to = block + r * stride;
+      Int c = 0;
+      for (; c + kLanes <= channels; c += kLanes) Store(to + c, normalized(Load(from + c), c));
+      if (const Int rest = channels - c) StoreFirst(to + c, normalized(LoadFirst(from + c, rest), c), rest);
+    }
+    RunStages({block, block, stride, stride, rows, channels, first_pixel + pixel, first, 0,
+               task.At<Stage>(args.stages)},
+              args.stage_count, task);
+  }
+}
+
 constexpr Kernel kKernels[] = {
+    {"group_norm_float32", Entry<GroupNormArgs, GroupNorm>, kGroupNormArgsLayout},
     {"layer_norm_float32", Entry<LayerNormArgs, LayerNorm>, kLayerNormArgsLayout, kMostBlockRows},
 };
 

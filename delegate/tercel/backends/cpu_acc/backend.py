@@ -20,7 +20,7 @@ from tercel.passes.rewrite import decompose, dilation, pointwise
 from tercel.passes.simplify import layout
 from tercel.plan.builder import PlanBuilder
 
-_EPILOGUE_HOSTS = ("MAP", "LAYER_NORM", "RESIZE_BILINEAR", "CONV_3D", *ops_with(Trait.PRODUCT))
+_EPILOGUE_HOSTS = ("MAP", "GROUP_NORM", "LAYER_NORM", "RESIZE_BILINEAR", "CONV_3D", *ops_with(Trait.PRODUCT))
 
 
 def _takes_slices(node: Node) -> bool:

@@ -82,8 +82,9 @@ SUPPORT = LoweringTable(
     made_by_passes={
         "ATTENTION": _late("rows.transformer:lower_attention"),
         "CHAIN": step.lower_chain,
+        "GROUP_NORM": _late("rows.fused_norms:lower_group_norm"),
         "INTERLEAVE": _late("movement.interleave:lower_interleave"),
-        "LAYER_NORM": _late("rows.transformer:lower_layer_norm"),
+        "LAYER_NORM": _late("rows.fused_norms:lower_layer_norm"),
         "MAP": elementwise.lower_map,
     },
 )

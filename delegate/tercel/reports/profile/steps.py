@@ -54,7 +54,8 @@ def _operations(node: Node, step: StepRecord, is_last: bool) -> int:
         return 2 * step.multiply_adds
     if has_trait(node, Trait.POOLING):
         return node.output.size * math.prod(window_of(node).size)
-    if node.op == "LAYER_NORM" or (node.op in OPERATORS and not (has_trait(node, _WITHOUT_SCAN) or copies(node))):
+    is_scan = node.op in OPERATORS and not (has_trait(node, _WITHOUT_SCAN) or copies(node))
+    if is_scan or node.op in ("GROUP_NORM", "LAYER_NORM"):
         return node.input().size
     return node.output.size * len(node.epilogue)
 

@@ -1,23 +1,20 @@
-"""Lowers the nodes that passes/fuse/attention.py and layer_norm.py make."""
+"""Lowers the nodes that passes/fuse/attention.py makes."""
 
 from __future__ import annotations
 
 import itertools
 import math
 
-import numpy as np
-
-from tercel.backends.cpu_acc.epilogue import stage_args, stage_words
+from tercel.backends.cpu_acc.epilogue import stage_words
 from tercel.backends.cpu_acc.movement.copies import Stride, merged_axes
 from tercel.backends.cpu_acc.work import CpuWork
 from tercel.base.rounding import divide_up, round_up
 from tercel.base.symbols import hint, larger, smaller
-from tercel.graph.ir import Tensor
 from tercel.passes.fuse.attention import Walk
 from tercel.passes.fuse.elementwise import stage_names
 from tercel.plan.builder import Word
 from tercel.plan.kernels import real
-from tercel.plan.memory import ALIGNMENT, Ref
+from tercel.plan.memory import ALIGNMENT
 
 # Queries whose scores are held at once: whole tiles on every instruction set.
 _BLOCK_ROWS = 24
@@ -25,7 +22,6 @@ _BLOCK_ROWS = 24
 _SMALL_HEAD_VALUES = 1 << 16
 # Each task packs its head's K and V, which takes about as long as 16 queries.
 _LEAST_TASK_ROWS = 128
-_NORM_BLOCK_VALUES = 2048  # are read three times, from L1
 
 
 def _walk(axes: Walk) -> list[int]:
@@ -83,37 +79,3 @@ def lower_attention(work: CpuWork) -> None:
         args[f"{name}_row_stride"], args[f"{name}_column_stride"] = view.row_stride, view.column_stride
     remark = " ".join([f"{hint(heads)} heads", *stage_names(stage for stage, _ in stages)])
     work.step("attention_float32", heads * divide_up(queries, task_rows), args, remark, scratch_bytes, multiply_adds)
-
-
-def _per_column(work: CpuWork, values: Tensor | None, factor: float) -> Ref:
-    """With a vector of padding. No values stand for ones, of which one vector serves every column."""
-    lanes = work.isa.lanes
-    if values is None or values.constant is None:
-        return work.plan.array(np.full(lanes, factor, np.float32))
-    padded = values.constant.derive(
-        ("per column", factor, lanes), lambda given: np.pad(given.ravel() * np.float32(factor), (0, lanes))
-    )
-    return work.plan.weights(padded)
-
-
-def lower_layer_norm(work: CpuWork) -> None:
-    node, output, columns = work.node, work.node.output, work.node.attrs["columns"]
-    rows = output.size // columns
-    task_rows = divide_up(rows, work.tasks_for(output.size * 4 / work.isa.lanes))
-    most_rows = work.isa.kernels["layer_norm_float32"].tile_rows
-    args: dict[str, Word] = {
-        "in": work.plan.ref(node.input()),
-        "out": work.plan.ref(output),
-        "rows": rows,
-        "columns": columns,
-        "task_rows": task_rows,
-        "block_rows": smaller(divide_up(_NORM_BLOCK_VALUES, columns), most_rows),
-        "channels": output.channels,
-        "centers": int(node.attrs["centers"]),
-        "epsilon": real(node.attrs["epsilon"]),
-        **stage_args(work, node.epilogue),
-    }
-    for name, values, factor in zip(("gain", "offset"), node.inputs[1:], node.attrs["factors"], strict=True):
-        args[name], args[f"{name}_stride"] = _per_column(work, values, factor), int(values is not None)
-    remark = " ".join(["layer" if node.attrs["centers"] else "rms", *stage_names(node.epilogue)])
-    work.step("layer_norm_float32", divide_up(rows, task_rows), args, remark)
