@@ -10,6 +10,8 @@ extern const KernelList kAttentionKernels, kBilinearKernels, kCompactGemvKernels
     kDequantizingGemmKernels, kQuadGemmKernels, kSoftmaxKernels, kSparseGemmKernels, kStripKernels,
     kUnpackRowsKernels, kWinogradKernels;
 
+extern const KernelList kKeyBlockKernels, kRotaryKernels, kUpdateSliceKernels;
+
 // The stages come first, where StageFunction finds them soonest.
 extern const KernelList* const kKernelLists[] = {
     &kFloatStages,        &kQuantizedStages,    &kScalarStages,
@@ -22,7 +24,8 @@ extern const KernelList* const kKernelLists[] = {
     &kReduceKernels,      &kSearchKernels,      &kSoftmaxKernels,
     &kSparseGemmKernels,  &kStripKernels,       &kUnpackRowsKernels,
     &kWinogradKernels,    &kRangeKernels,       &kDequantizingGemmKernels,
-    &kQuadGemmKernels,    &kInt16GemmKernels,   nullptr,
+    &kQuadGemmKernels,    &kInt16GemmKernels,   &kKeyBlockKernels,
+    &kRotaryKernels,      &kUpdateSliceKernels, nullptr,
 };
 extern const int kVectorLanes = kLanes;
 

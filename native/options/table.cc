@@ -36,15 +36,20 @@ constexpr std::pair<const char*, const char*> kOptimizationTable[] = {
      "Keeps the int8 weights of a large layer at 8 bits, and int8 or int4 weights behind a DEQUANTIZE as "
      "they are. "
      "They are widened in the cache as the layer runs."},
+    {"rotary", "Runs the operators of a rotary position embedding as one step."},
     {"shape-ranges",
      "Makes one plan for a range of shapes, once a second shape has come. Without it, each new shape is "
      "compiled."},
     {"shared-channels",
      "Writes the parts of a concatenation straight into their places, and reads a slice of channels "
      "without copying it."},
+    {"skipped-keys", "In attention, leaves out the blocks of keys that the mask rules out."},
     {"sparse-weights",
      "On x86, skips the zeros in the float weights of a 1x1 or fully connected layer. This pays from "
      "about 70% of zeros with AVX2, and 80% with AVX-512."},
+    {"updates-in-place",
+     "Lets a DYNAMIC_UPDATE_SLICE write into an inner tensor, a variable or a loop's state, if nothing else "
+     "needs the old value."},
     {"winograd", "Computes convolutions with small filters in fewer multiplications."},
 };
 

@@ -254,7 +254,8 @@ Value Partition::ForeseenByStock(int index) const {
 }
 
 // A later segment may turn out to have no plan. TFLite's kernels then start again from the inputs: variables
-// are stored only at the end, so nothing has changed yet but the states of recurrent layers.
+// are stored only at the end, or get an update that is the same when done twice. So nothing has changed yet
+// that matters but the states of recurrent layers.
 void Partition::RunWithoutPython() {
   const bool may_stop_midway = layout_.schedule.blocks.size() > 1 || layout_.schedule.blocks[0].size() > 1;
   for (size_t i = 0; may_stop_midway && i < tensors_.inputs.size(); ++i) {

@@ -13,6 +13,11 @@ namespace {
 
 void Forget(Value& value) { value.has_shape = false, value.early_numbers.reset(); }
 
+// A segment that reads and writes one value changes it where it lies, and keeps its shape.
+bool Updates(const Instruction& segment, int value) {
+  return std::binary_search(segment.reads.begin(), segment.reads.end(), value);
+}
+
 }  // namespace
 
 Runner::Runner(Schedule schedule, size_t inputs, size_t outputs, Host& host, Executor& executor,
@@ -88,7 +93,9 @@ bool Runner::ForeseeBlock(int block) {
 }
 
 void Runner::ForeseeSegment(const Instruction& instruction) {
-  for (const int index : instruction.writes) Forget(values_[index]);
+  for (const int index : instruction.writes) {
+    if (!Updates(instruction, index)) Forget(values_[index]);
+  }
   key_.clear();
   for (const int index : instruction.reads) {
     if (!values_[index].has_shape) return;
@@ -101,6 +108,7 @@ void Runner::ForeseeSegment(const Instruction& instruction) {
   }
   const RangePlan& plan = PlanForKey(instruction, improving_);
   for (size_t i = 0; i < plan.output_count(); ++i) {
+    if (Updates(instruction, instruction.writes[i])) continue;
     Value& value = values_[instruction.writes[i]];
     value.shape = plan.output_shape(i), value.has_shape = true;
     if (plan.output_values(i).size() == value.size()) value.early_numbers = plan.output_values(i);
@@ -177,7 +185,7 @@ void Runner::RunSegment(const Instruction& instruction) {
     value.shape = plan.output_shape(i);
     if (IsOutput(index)) {
       value.data = host_.Place(index - first_output_, value.shape);
-    } else {
+    } else if (!Updates(instruction, index)) {
       value.Allocate();
     }
     *buffer++ = value.data;

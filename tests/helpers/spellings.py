@@ -136,6 +136,45 @@ def torch_attention(net, q, k, v, on_scores=lambda scores: scores):
 ATTENTIONS = (plain_attention, einsum_attention, torch_attention)
 
 
+def _halves(net, x, op):
+    half, rest = x.channels // 2, [0] * (len(x.shape) - 1)
+    if op == "SPLIT":
+        return net.multi_op(op, np.int32(-1), x, num_splits=2)
+    return [net.op(op, x, [*rest, start], [*[-1] * len(rest), half]) for start in (0, half)]
+
+
+def swapping_rotary(net, x, cosines, sines, slicing="SLICE"):
+    """Hugging Face's. The tables are as wide as a row."""
+    first, second = _halves(net, x, slicing)
+    negated = net.op("NEG", second) if slicing == "SPLIT" else net.op("MUL", second, np.float32(-1))
+    swapped = net.op("CONCATENATION", negated, first, axis=-1)
+    return net.op("ADD", net.op("MUL", x, cosines), net.op("MUL", swapped, sines))
+
+
+def halving_rotary(net, x, cosines, sines, slicing="SLICE"):
+    """That of Google's own language models. The tables are half as wide."""
+    first, second = _halves(net, x, slicing)
+    left = net.op("SUB", net.op("MUL", first, cosines), net.op("MUL", sines, second))
+    right = net.op("ADD", net.op("MUL", first, sines), net.op("MUL", second, cosines))
+    return net.op("CONCATENATION", left, right, axis=-1)
+
+
+def add_decoder_forms(net, width):
+    """What a language model adds to an encoder: rotary embeddings, updates of a cache, and masks over most of it."""
+    x = net.input((2, 3, 2 * width))
+    net.output(halving_rotary(net, x, net.input((3, width)), net.input((3, width))))
+    keys = 130 + width
+    shown = (np.arange(keys) < 5) | (np.arange(keys) > keys - 3)
+    masks = (
+        lambda scores: net.op("ADD", scores, np.where(shown, 0, -1e30).astype(np.float32)),
+        lambda scores: net.op("SELECT_V2", net.constant(shown, dtype="bool"), scores, np.float32(-1e30)),
+    )
+    for queries, mask in zip((3, 10), masks, strict=True):
+        q, k, v = (net.input((1, tokens, 2, width)) for tokens in (queries, keys, keys))
+        v = net.op("DYNAMIC_UPDATE_SLICE", v, net.input((1, 2, 2, width)), net.input((4,), "int32"))
+        net.output(plain_attention(net, q, k, v, mask))
+
+
 def add_every_form(net, width):
     """Each norm and attention on inputs of its own, with rows of this width."""
     x = net.input((2, 3, width))
@@ -148,4 +187,5 @@ def add_every_form(net, width):
     q, k, v = (net.input((2, rows, width)) for rows in (1, width, width))
     weights = net.op("SOFTMAX", net.op("BATCH_MATMUL", q, k), beta=1.0)
     net.output(net.op("BATCH_MATMUL", weights, v, adj_y=True))
+    add_decoder_forms(net, width)
     return net

@@ -34,7 +34,7 @@ def test_a_plain_model_loads_no_module_that_it_can_do_without(run_script):
     imported = set(run_script(script, dense()).stdout.split())
     assert "tercel.backends.cpu_acc.products.gemm" in imported
     assert not imported & {"logging", "pathlib", "hashlib", "numpy.typing"}
-    assert not imported & {"tercel.backends.cpu_acc.recurrent.cells", "tercel.backends.cpu_acc.rows.transformer"}
+    assert not imported & {"tercel.backends.cpu_acc.recurrent.cells", "tercel.backends.cpu_acc.rows.attention"}
 
 
 def lines_to_compile(model):

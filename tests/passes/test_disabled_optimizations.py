@@ -10,7 +10,7 @@ from helpers.graphs import always_chained, per_channel
 from helpers.host_models import assert_agrees
 from helpers.quantized_models import layer
 from helpers.running import check, delegated, noise
-from helpers.spellings import keras_norm, plain_attention
+from helpers.spellings import keras_norm, plain_attention, swapping_rotary
 from tercel.options.table import OPTIMIZATIONS, RETIRED_OPTIMIZATIONS
 from tercel.plan.machine import instruction_set
 from tercel.reports.observing import observe
@@ -28,6 +28,11 @@ def _behind_dequantize(net, x):
     return net.op("FULLY_CONNECTED", x, net.op("DEQUANTIZE", stored), None)
 
 
+def _causal(net, x):
+    mask = np.triu(np.full((80, 80), -np.inf, np.float32), 1)
+    return plain_attention(net, x, x, x, lambda scores: net.op("ADD", scores, mask))
+
+
 # For each optimization: the shape of an input, and operators on it that the optimization applies to.
 CASES = {
     "attention": ((1, 40, 2, 16), lambda net, x: plain_attention(net, x, x, x)),
@@ -42,8 +47,14 @@ CASES = {
     "layer-norm": (ROWS, lambda net, x: keras_norm(net, x, [2], net.noise(32), net.noise(32))),
     "loop-rewrites": ((5, 2, 8), lambda net, x: keras_rnn(net, x)[0]),
     "narrow-weights": ((5, 512), _behind_dequantize),
+    "rotary": (ROWS, lambda net, x: swapping_rotary(net, x, net.noise(40, 32), net.noise(40, 32))),
     "shared-channels": (IMAGE, lambda net, x: net.conv(net.concat(net.conv(x), net.conv(x, 16)))),
+    "skipped-keys": ((1, 80, 2, 8), _causal),
     "sparse-weights": ((1, 9, 15, 68), _pruned),
+    "updates-in-place": (
+        ROWS,
+        lambda net, x: net.op("DYNAMIC_UPDATE_SLICE", net.op("ABS", x), net.noise(1, 2, 3), [1, 2, 3]),
+    ),
     "winograd": ((1, 24, 24, 64), lambda net, x: net.conv(x, size=3)),
 }
 # These have nothing to turn off in an instruction set that lacks the kernel.

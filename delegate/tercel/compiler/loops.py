@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from tercel.compiler.analysis.calls import unchanging
 from tercel.compiler.analysis.shape_values import sizes_from_data
+from tercel.compiler.analysis.updates import sole_update
 from tercel.graph.ir import Node, Tensor
 from tercel.graph.subgraph import Subgraph
 from tercel.ops.operator import OPERATORS, Trait, has_trait
@@ -38,6 +39,11 @@ class Body:
             for position in range(len(self._parameters)):
                 self._write_in_place(position)
             self._lift()
+
+    def only_updates(self, position: int) -> bool:
+        """Whether one DYNAMIC_UPDATE_SLICE makes the value's successor, and nothing else reads the value."""
+        update = sole_update(self._results[position], self._makers, self._uses)
+        return update is not None and update.input() is self._parameters[position]
 
     def _maker(self, tensor: Tensor, *ops: str) -> Node | None:
         node = self._makers.get(tensor)

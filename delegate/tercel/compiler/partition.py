@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from tercel.compiler.analysis.resources import STATE_OPS
+from tercel.compiler.analysis.updates import update_variables
 from tercel.compiler.claim import Claim
 from tercel.compiler.scheduling import Block, Scheduler, unpacking_of
 from tercel.graph.ir import Node, Tensor
@@ -78,10 +79,15 @@ class Partition:
                 latest |= {node.input(): node.input(1)} if node.op == "ASSIGN_VARIABLE" else {}
             elif not node.only_unpacks:
                 nodes.append(node)
+        assigned = {state: latest[handle] for handle, state in states.items() if latest[handle] is not state}
+        may_update = assigned and claim.options.allows("updates-in-place")
+        updated = update_variables(nodes, assigned, (tensor for tensor, _ in wanted)) if may_update else {}
+        stepless |= {read.index: "its variable is updated in place" for read in updated.values()}
         stores = []
-        for handle in (handle for handle, state in states.items() if latest[handle] is not state):
-            wanted.append((latest[handle], scheduler.new_value(latest[handle])))
-            stores.append(Instruction(STORE, (), [wanted[-1][1]], (), [values[states[handle]]]))
+        for state, last in assigned.items():
+            wanted.append((last, values[state] if state in updated else scheduler.new_value(last)))
+            if state not in updated:
+                stores.append(Instruction(STORE, (), [wanted[-1][1]], (), [values[state]]))
 
         numbered = [(values[states[handle]], number) for number, handle in enumerate(claim.starts) if handle in states]
         scheduler.add_block(

@@ -158,7 +158,10 @@ class Block:
         for position, write in body.row_writes.items():
             wanted += [(tensor, new_value(tensor)) for tensor in write]
             afterwards.append(Instruction(WRITE_ROW, (), [value for _, value in wanted[-2:]], (), [carried[position]]))
-        following = {position: new_value(results[position]) for position in carried if position not in body.row_writes}
+        updated = set(filter(body.only_updates, carried)) if callee.options.allows("updates-in-place") else set()
+        wanted += [(results[position], carried[position]) for position in sorted(updated)]
+        replaced = sorted(carried.keys() - body.row_writes.keys() - updated)
+        following = {position: new_value(results[position]) for position in replaced}
         wanted += [(results[position], value) for position, value in following.items()]
         afterwards.append(Instruction(SWAP, (), list(following.values()), (), [carried[each] for each in following]))
 

@@ -14,6 +14,7 @@ from tercel.ops.families import (  # noqa: F401
     sizes,
     slices,
     transposed,
+    updates,
     volumes,
     windows,
 )

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -30,6 +30,7 @@ from tercel.plan.weights import PackedWeights, WeightStore
 PLAN_VERSION = 1
 HEADER_WORDS, WEIGHT_COUNT_WORD = 10, 5
 Word = int | Ref
+_Result = TypeVar("_Result")
 # For a rough estimate of a plan's time.
 _RUN_CYCLES, _MULTIPLY_ADDS_PER_CYCLE = 100, 24
 _MOST_TABLE_BYTES = 32 << 10  # each word of a table is a Python object on the way
@@ -81,6 +82,8 @@ class PlanBuilder:
         self._removed: dict[int, str] = {}
         self._scratch_bytes = 0
         self._relocated: dict[Buffer, Ref] = {}
+        self._overwriting_steps: dict[Buffer, int] = {}  # for those that move only if no later step needs them
+        self._shared: dict[Hashable, Any] = {}
 
     def ref(self, tensor: Tensor | None) -> Ref:
         """Where the tensor starts."""
@@ -157,6 +160,19 @@ class PlanBuilder:
         if can_move:
             self._relocated[self.ref(tensor).buffer] = target
         return can_move
+
+    def overwrite_if_spent(self, source: Tensor, output: Tensor, also_read: Sequence[Tensor]) -> None:
+        """Has the next step find its source in its output, unless that or a later step needs it otherwise."""
+        homes = [self._home(self.ref(tensor).buffer) for tensor in also_read]
+        if (buffer := self.ref(source).buffer) not in homes and self.relocate(source, self.ref(output)):
+            self._overwriting_steps[buffer] = len(self._records)
+
+    def once(self, key: Hashable, add_steps: Callable[[], _Result]) -> _Result:
+        """For steps whose result several nodes need. The first that asks has them as its own."""
+        if key not in self._shared:
+            self._shared[key] = add_steps()
+        result: _Result = self._shared[key]
+        return result
 
     def keep(self, *objects: object) -> None:
         """Has them live as long as the plan, whose steps point at them."""
@@ -241,9 +257,14 @@ class PlanBuilder:
         is_movable = buffer.slot == ARENA_SLOT and buffer not in self._relocated
         return is_movable and surely_equal(buffer.size_bytes, tensor.size_bytes)
 
+    def _home(self, buffer: Buffer) -> Buffer:
+        return self._home(self._relocated[buffer].buffer) if buffer in self._relocated else buffer
+
     def _place_buffers(self) -> int:
-        for part, (whole, _) in self._relocated.items():
-            if part.first_step >= 0:
+        for part, (whole, _) in list(self._relocated.items()):
+            if part.last_step > self._overwriting_steps.get(part, part.last_step):
+                del self._relocated[part]
+            elif part.first_step >= 0:
                 whole.first_step = part.first_step if whole.first_step < 0 else min(whole.first_step, part.first_step)
                 whole.last_step = max(whole.last_step, part.last_step)
         used = (b for b in self._buffers if b.slot == ARENA_SLOT and b.first_step >= 0 and b not in self._relocated)

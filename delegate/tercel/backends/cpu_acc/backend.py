@@ -44,6 +44,13 @@ def _fuse_attention(editor: Editor) -> None:
         fuse_attention(editor)
 
 
+def _fuse_rotary(editor: Editor) -> None:
+    if any(editor.nodes("CONCATENATION")) and any(editor.nodes("MUL")) and any(editor.nodes(*ops_with(Trait.SLICES))):
+        from tercel.passes.fuse.rotary import fuse_rotary
+
+        fuse_rotary(editor)
+
+
 def _share_channels(editor: Editor) -> None:
     layout.read_channel_slices_in_place(editor, _takes_slices)
     layout.store_concatenations_in_place(editor, _takes_slices)
@@ -66,6 +73,7 @@ class CpuAcc(Backend):
             *SIMPLIFYING,
             layout.fold_matmul_transposes,
             *self.options.unless_disabled("layer-norm", _fuse_layer_norms),
+            *self.options.unless_disabled("rotary", _fuse_rotary),
             dilation.merge_dilated_convolutions,
             padding.simplify_zero_padding,
             multiply_blocks_in_floats,

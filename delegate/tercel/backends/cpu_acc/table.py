@@ -74,18 +74,20 @@ SUPPORT = LoweringTable(
     lowered("EMBEDDING_LOOKUP", _late("movement.gather:lower_embedding_lookup")),
     lowered("GATHER", _late("movement.gather:lower_gather")),
     lowered("GATHER_ND", _late("movement.gather:lower_gather_nd")),
+    lowered("DYNAMIC_UPDATE_SLICE", _late("movement.updates:lower_update")),
     lowered("RESIZE_BILINEAR", _late("movement.resize:lower_bilinear")),
     lowered("RESIZE_NEAREST_NEIGHBOR", _late("movement.resize:lower_nearest")),
     # Shapes
     lowered("RANGE", layout.lower_range),
     rewritten("BROADCAST_ARGS RANK SHAPE", infer_shapes_and_fold_constants),
     made_by_passes={
-        "ATTENTION": _late("rows.transformer:lower_attention"),
+        "ATTENTION": _late("rows.attention:lower_attention"),
         "CHAIN": step.lower_chain,
         "GROUP_NORM": _late("rows.fused_norms:lower_group_norm"),
         "INTERLEAVE": _late("movement.interleave:lower_interleave"),
         "LAYER_NORM": _late("rows.fused_norms:lower_layer_norm"),
         "MAP": elementwise.lower_map,
+        "ROTARY": _late("rows.rotary:lower_rotary"),
     },
 )
 

@@ -180,3 +180,10 @@ def broadcast_args(m: Maker) -> None:
 @recipe("RANGE")
 def counting(m: Maker) -> None:
     m.add(m.integers(0, m.between(-5, 5)), m.integers(1, m.between(6, 20)), m.integers(2, m.between(1, 3)))
+
+
+@recipe("DYNAMIC_UPDATE_SLICE")
+def update(m: Maker) -> None:
+    x = m.source(ranks=_SOME_AXES)
+    shape = tuple(m.pick(length, m.between(min(length, 1), length)) for length in x.shape)
+    m.add(x, m.operand(1, shape), m.indices(2, (len(shape),), max(*x.shape, 1)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -29,6 +30,7 @@ from tercel.base.rounding import divide_up, round_up
 from tercel.base.symbols import hint, is_symbol, larger, smaller, surely_equal
 from tercel.graph.constant import Constant
 from tercel.ops.arithmetic import arithmetic_of
+from tercel.ops.layers.dynamic_range import is_left_to_builtin
 from tercel.ops.layers.weights import bias_values
 from tercel.ops.operator import multiply_adds_of
 from tercel.passes.fuse.elementwise import describe
@@ -178,12 +180,17 @@ def _rounded_input(
 ) -> tuple[Ref, dict[str, Word]]:
     """A dynamic-range layer's input, and what its epilogue needs to undo the rounding."""
     dtype = "int8" if chosen.takes_bytes else "int16"
-    source, members = quantize_rows(work, product.source, *product.ranges, dtype, chosen.input_offset)
+    node, (rows, depth), offset = work.node, product.ranges, chosen.input_offset
+    add_step = functools.partial(quantize_rows, work, product.source, rows, depth, dtype, offset)
+    if node.op == "FULLY_CONNECTED" and not node.input().is_variable:  # such as those for Q, K and V
+        source, members = work.plan.once((node.input(), hint(depth), dtype, offset, is_left_to_builtin(node)), add_step)
+    else:
+        source, members = add_step()
     if chosen.takes_bytes and summed:
         padding = 2 * work.isa.lanes
         sums = scaled_filter_sums(work.node.input(1), summed) if chosen.scales_blocks else filter_sums(summed)
         padded = sums.derive(("padded", padding), lambda sums: np.pad(sums, (0, padding)))
-        members["weight_sums"] = work.plan.weights(padded)
+        return source, members | {"weight_sums": work.plan.weights(padded)}
     return source, members
 
 
