@@ -21,6 +21,10 @@ bool IsOnHeap(const tflite::Tensor& tensor) {
   return tensor.allocation_type == tflite::kDynamic || tensor.allocation_type == tflite::kPersistentRo;
 }
 
+bool IsCustom(const tflite::Registration& registration) {
+  return registration.builtin_code == tflite::kCustomOperator;
+}
+
 void RequireSuccess(tflite::Status status, const Original& original) {
   if (status != tflite::kOk)
     throw std::runtime_error("TFLite's kernel has failed at operator " + std::to_string(original.index));
@@ -37,7 +41,9 @@ Original::Original(const Operation& operation)
       inputs(ToVector(operation.node->inputs)),
       outputs(ToVector(operation.node->outputs)),
       intermediates(operation.node->intermediates),
-      parameters(operation.node->builtin_data),
+      parameters(IsCustom(*operation.registration) ? operation.node->custom_options
+                                                   : operation.node->builtin_data),
+      custom_options_size(IsCustom(*operation.registration) ? operation.node->custom_options_size : 0),
       registration{} {
   const tflite::Registration& source = *operation.registration;  // it may be shorter than ours
   registration.init = source.init, registration.free = source.free;
@@ -189,10 +195,13 @@ void StockKernels::Prepare(Step& step) {
   tflite::Node& node = step.padded.node;
   if (!std::exchange(step.is_started, true)) {
     node.inputs = step.inputs.get(), node.outputs = step.outputs.get();
-    node.intermediates = original.intermediates, node.builtin_data = original.parameters;
+    node.intermediates = original.intermediates;
+    (IsCustom(original.registration) ? node.custom_options : node.builtin_data) = original.parameters;
+    node.custom_options_size = original.custom_options_size;
     node.temporaries = MakeArray(std::vector<int>()).release();
     if (original.registration.init)
-      node.user_data = original.registration.init(context_, static_cast<const char*>(original.parameters), 0);
+      node.user_data = original.registration.init(context_, static_cast<const char*>(original.parameters),
+                                                  original.custom_options_size);
   }
   if (original.registration.prepare) RequireSuccess(original.registration.prepare(context_, &node), original);
 }

@@ -22,7 +22,8 @@ struct Original {
   int index;
   std::vector<int> inputs, outputs;
   const tflite::IntArray* intermediates;
-  const void* parameters;
+  const void* parameters;  // a custom operator's are its options
+  int custom_options_size;
   tflite::Registration registration;
 };
 
