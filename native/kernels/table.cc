@@ -3,6 +3,7 @@
 
 namespace tercel::TERCEL_ISA {
 
+extern const KernelList kDetectionKernels, kIndexPoolKernels, kScatterKernels, kTopKKernels;
 extern const KernelList kAttentionKernels, kBilinearKernels, kCompactGemvKernels, kCopyKernels,
     kDepthwiseKernels, kFloatLstmKernels, kFoldedGemmKernels, kGatherKernels, kGemmKernels, kInt16GemmKernels,
     kInt16Stages, kIntegerLstmKernels, kLayerNormKernels, kMapKernels, kNearestKernels, kNormalizationKernels,
@@ -14,18 +15,26 @@ extern const KernelList kKeyBlockKernels, kRotaryKernels, kUpdateSliceKernels;
 
 // The stages come first, where StageFunction finds them soonest.
 extern const KernelList* const kKernelLists[] = {
-    &kFloatStages,        &kQuantizedStages,    &kScalarStages,
-    &kInt16Stages,        &kAttentionKernels,   &kBilinearKernels,
-    &kCompactGemvKernels, &kCopyKernels,        &kDepthwiseKernels,
-    &kFloatLstmKernels,   &kFoldedGemmKernels,  &kGatherKernels,
-    &kGemmKernels,        &kIntegerLstmKernels, &kLayerNormKernels,
-    &kMapKernels,         &kNearestKernels,     &kNormalizationKernels,
-    &kPixelKernels,       &kPoolingKernels,     &kQuantizeRowsKernels,
-    &kReduceKernels,      &kSearchKernels,      &kSoftmaxKernels,
-    &kSparseGemmKernels,  &kStripKernels,       &kUnpackRowsKernels,
-    &kWinogradKernels,    &kRangeKernels,       &kDequantizingGemmKernels,
-    &kQuadGemmKernels,    &kInt16GemmKernels,   &kKeyBlockKernels,
-    &kRotaryKernels,      &kUpdateSliceKernels, nullptr,
+    &kFloatStages,         &kQuantizedStages,
+    &kScalarStages,        &kInt16Stages,
+    &kAttentionKernels,    &kBilinearKernels,
+    &kCompactGemvKernels,  &kCopyKernels,
+    &kDepthwiseKernels,    &kFloatLstmKernels,
+    &kFoldedGemmKernels,   &kGatherKernels,
+    &kGemmKernels,         &kIntegerLstmKernels,
+    &kLayerNormKernels,    &kMapKernels,
+    &kNearestKernels,      &kNormalizationKernels,
+    &kPixelKernels,        &kPoolingKernels,
+    &kQuantizeRowsKernels, &kReduceKernels,
+    &kSearchKernels,       &kSoftmaxKernels,
+    &kSparseGemmKernels,   &kStripKernels,
+    &kUnpackRowsKernels,   &kWinogradKernels,
+    &kRangeKernels,        &kDequantizingGemmKernels,
+    &kQuadGemmKernels,     &kInt16GemmKernels,
+    &kKeyBlockKernels,     &kRotaryKernels,
+    &kUpdateSliceKernels,  &kDetectionKernels,
+    &kIndexPoolKernels,    &kScatterKernels,
+    &kTopKKernels,         nullptr,
 };
 extern const int kVectorLanes = kLanes;
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 import tercel
+from helpers.detecting import add_every_ranking
 from helpers.graphs import Net, start
 from helpers.host_models import size_of
 from helpers.int16_layers import add_int16_product, int16_layer
@@ -349,6 +350,7 @@ def cases():
     yield Case("chain", _chain())
     yield Case("ranges", _ranges())
     yield Case("norms and attention", add_every_form(Net(), 19))
+    yield Case("rankings and scatters", add_every_ranking(tercel.Network(), 19))
     yield Case("dynamic range", _dynamic_range())
     yield Case("narrow weights", add_narrow_products(tercel.Network(), 53, 2496, INT4[:1]))
     yield Case("blocks", add_narrow_products(tercel.Network(), 53, 192, BLOCKS[::3]), needs_litert=True)

@@ -5,11 +5,12 @@ from contextlib import suppress
 from fuzz import patterns
 from fuzz.grower import Grower
 from fuzz.oracle import RefusedError
-from tercel.testing.recipes import RECIPES, layers, movement, values
+from tercel.testing.recipes import RECIPES, detection, layers, movement, values
 
 # The reference kernels lack the custom operators. The patterns have the others, with inputs that suit them.
 _LEFT_OUT = {layers.mediapipe_transposed, layers.volume_pooling, values.conversion}
 _LEFT_OUT |= {movement.fill, movement.broadcast_args, movement.counting}
+_LEFT_OUT |= {detection.detection, detection.indexed_pooling}
 _RECIPES = [recipe for recipe in dict.fromkeys(RECIPES.values()) if recipe not in _LEFT_OUT]
 # These keep an image's size, and so give the passes most to fuse and to store in place.
 _FUSING = (

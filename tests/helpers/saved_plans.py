@@ -3,6 +3,7 @@
 import numpy as np
 
 import tercel
+from helpers.detecting import detector
 from helpers.flow import Flow, keras_rnn
 from helpers.graphs import Net
 from helpers.host_models import dense, mixed, size_of, through_tflite, with_xnnpack
@@ -61,6 +62,7 @@ STATIC_MODELS = {
     "float16": lambda: unpacked("float16"),
     "sparse": lambda: unpacked("sparse float16"),
     "negative axis": packed,
+    "detection": lambda: detector(90, 3, ("uint8", "uint8")),
     "lstm": lambda: Cell().network(),
 }
 
@@ -155,12 +157,22 @@ def sized_by_data():
     return net
 
 
+def votes():
+    """Each row's two best columns, as marks and as sums."""
+    net = Net()
+    values, columns = net.multi_op("TOPK_V2", net.input((-1, 8)), 2)
+    net.output(net.op("ONE_HOT", columns, 8, 1.0, 0.0, axis=-1))
+    net.output(net.op("SCATTER_ND", net.op("EXPAND_DIMS", columns, 2), values, [8]))
+    return net
+
+
 # Each has one input, and the shape of that for a length.
 RESIZABLE = {
     "image": (image, lambda length: (1, 8, length, 3)),
     "two partitions": (mixed, lambda length: (length, 8)),
     "computed shapes": (shaped_like, lambda length: (length, 8)),
     "while": (recurrent, lambda length: (length, 1, 4)),
+    "votes": (votes, lambda length: (length, 8)),
     "if": (either, lambda length: (length, 4)),
     "variables": (running_total, lambda length: (length, 4)),
     "sizes from data": (sized_by_data, lambda length: (length, 4)),

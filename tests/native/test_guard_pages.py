@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import tercel
+from helpers.detecting import add_every_ranking
 from helpers.graphs import always_chained, start
 from helpers.guard_pages import SIDES, guard_pages
 from helpers.host_models import size_of
@@ -230,6 +231,8 @@ def run_everything(options, side):
             interpreter = delegated(with_int16_layers(width), options | {"winograd": "f4"})
             record(interpreter, seeded_inputs(interpreter))
             record(delegated(with_narrow_tables(width), options), [np.int32([7, 0, 7])])
+            interpreter = delegated(add_every_ranking(tercel.Network(), width), options)
+            record(interpreter, seeded_inputs(interpreter))
             with always_narrow():
                 interpreter = delegated(add_narrow_products(tercel.Network(), width, 32), options)
                 record(interpreter, seeded_inputs(interpreter))

@@ -46,6 +46,7 @@ class Trait(enum.IntFlag):
     MOVES = enum.auto()  # it copies the bytes of one input, whatever they mean
     PICKS = enum.auto()  # each result is a value that it chooses from one input, or is zero
     JOINS = enum.auto()  # each result is a value from one of several inputs
+    ON_STORED = enum.auto()  # it works on stored integers, whatever their zero point
     VIEW = enum.auto()  # it changes only the shape
     IDLE_AT_SAME_SHAPE = enum.auto()  # it leaves its first input as it is, if that keeps its shape and type
     READS_SHAPE = enum.auto()  # and no value of its input

@@ -48,6 +48,7 @@ class Maker:
         self.op = row.op
         self._patterns, outputs = (side.split(", ") for side in row.signature.replace("T", dtype).split(" -> "))
         self.output_type = self._type_of(outputs[0])
+        self._later_types = [self._type_of(pattern) for pattern in outputs[1:]]  # none for outputs that are all alike
         self._types = [self._type_of(pattern) for pattern in self._patterns]
         # Many operators need one quantization throughout. For the others, the row accepts either.
         self._shared = self.affine() if self.flip() else None
@@ -188,12 +189,10 @@ class Maker:
         if FUSED_ACTIVATION in OPERATORS[self.op].fields:
             attrs.setdefault(FUSED_ACTIVATION.name, self.pick("NONE", "NONE", "NONE", "RELU", "RELU6", "RELU_N1_TO_1"))
         affine = None if fixed_output_of(self.op) else self.quantization(self.output_type, self._shared)
-        shapes, dtypes = None if shape is None else [shape], [self.output_type] * outputs
-        self.keep(
-            self.network.multi_op(
-                self.op, *inputs, shapes=shapes, dtypes=dtypes, quantizations=[affine] * outputs, **attrs
-            )
-        )
+        alike, shapes = outputs - len(self._later_types), None if shape is None else [shape]
+        dtypes = [self.output_type] * alike + self._later_types
+        affines = [affine if position < alike else None for position in range(outputs)]
+        self.keep(self.network.multi_op(self.op, *inputs, shapes=shapes, dtypes=dtypes, quantizations=affines, **attrs))
 
     def keep(self, results: Sequence[Tensor]) -> None:
         """Of the operator that was just added to the network."""

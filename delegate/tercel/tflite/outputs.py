@@ -5,6 +5,7 @@ import dataclasses
 from tercel.base.errors import ShapeError, TercelError
 from tercel.graph.ir import Node, Quantization, Shape, Tensor
 from tercel.graph.types import STORED_RANGES
+from tercel.ops.families.detection import DETECTION
 from tercel.ops.families.elementwise import COMPARISONS
 from tercel.ops.operator import FIXED_INT16_SCALE, OPERATORS, Trait, fixed_output_of, ops_with
 
@@ -17,11 +18,14 @@ _DATA_INPUT = {
     "SELECT": 1,
     "SELECT_V2": 1,
     "FILL": 1,
+    "SCATTER_ND": 1,
+    "ONE_HOT": 2,
 }
 _FIXED_TYPES = {
     **dict.fromkeys(COMPARISONS, "bool"),
     **dict.fromkeys(("ARG_MAX", "ARG_MIN", *ops_with(Trait.READS_SHAPE)), "int32"),
     "DEQUANTIZE": "float32",
+    DETECTION: "float32",
     "QUANTIZE": "int8",
     "WHERE": "int64",
 }
@@ -67,10 +71,17 @@ def _infer(node: Node, dynamic_size: int) -> list[Shape]:
 
 
 def _data_input(node: Node) -> Tensor | None:
-    return node.optional(_DATA_INPUT.get(node.op, 0))
+    return None if _has_indices_next(node) else node.optional(_DATA_INPUT.get(node.op, 0))
+
+
+def _has_indices_next(node: Node) -> bool:
+    return node.op == "TOPK_V2" and len(node.outputs) == 1
 
 
 def output_dtype(node: Node) -> str:
+    """Of the output that follows those which the node has."""
+    if _has_indices_next(node):
+        return "int32"
     if TYPE_ATTRIBUTES.get(node.op) in node.attrs:
         return str(node.attrs[TYPE_ATTRIBUTES[node.op]]).lower()
     if node.op in _FIXED_TYPES:

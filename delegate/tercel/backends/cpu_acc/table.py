@@ -14,6 +14,8 @@ from tercel.base.imports import on_first_call
 from tercel.graph.ir import Node
 from tercel.graph.types import STORED_RANGES
 from tercel.ops.arithmetic import is_dynamic_range
+from tercel.ops.families.detection import DETECTION
+from tercel.ops.families.indexed_pooling import INDEXED_POOLING, UNPOOLING
 from tercel.ops.families.transposed import MEDIAPIPE_TRANSPOSED
 from tercel.ops.families.volumes import POOLINGS_3D
 from tercel.ops.forms import QUANTIZED, Condition, Refusal
@@ -42,6 +44,8 @@ SUPPORT = LoweringTable(
     lowered("AVERAGE_POOL_2D MAX_POOL_2D", pooling.lower_pooling),
     rewritten("L2_POOL_2D", decompose.decompose_l2_pooling),
     rewritten(POOLINGS_3D, decompose.decompose_3d_pooling),
+    lowered(INDEXED_POOLING, _late("layers.indexed_pooling:lower_pooling")),
+    lowered(UNPOOLING, _late("layers.indexed_pooling:lower_unpooling")),
     lowered("LSTM UNIDIRECTIONAL_SEQUENCE_LSTM", _late("recurrent.cells:lower_lstm")),
     # Element by element. Each is a stage of its own name, in native/kernels/elementwise.
     rewritten("ABS CEIL COS EXP FLOOR LOG LOGICAL_NOT NEG ROUND RSQRT SIGN SIN SQRT SQUARE", express_as_stages),
@@ -54,6 +58,8 @@ SUPPORT = LoweringTable(
     # Along axes
     lowered("MEAN REDUCE_ALL REDUCE_ANY REDUCE_MAX REDUCE_MIN REDUCE_PROD SUM", reduction.lower_reduction),
     lowered("ARG_MAX ARG_MIN", reduction.lower_search),
+    lowered("TOPK_V2", _late("rows.ranking:lower_top_k")),
+    lowered(DETECTION, _late("rows.ranking:lower_detection")),
     lowered("LOG_SOFTMAX SOFTMAX", normalization.lower_softmax),
     lowered("L2_NORMALIZATION", normalization.lower_l2_normalization),
     lowered("LOCAL_RESPONSE_NORMALIZATION", normalization.lower_local_response),
@@ -75,6 +81,8 @@ SUPPORT = LoweringTable(
     lowered("GATHER", _late("movement.gather:lower_gather")),
     lowered("GATHER_ND", _late("movement.gather:lower_gather_nd")),
     lowered("DYNAMIC_UPDATE_SLICE", _late("movement.updates:lower_update")),
+    lowered("SCATTER_ND", _late("movement.scatter:lower_scatter")),
+    lowered("ONE_HOT", _late("movement.scatter:lower_one_hot")),
     lowered("RESIZE_BILINEAR", _late("movement.resize:lower_bilinear")),
     lowered("RESIZE_NEAREST_NEIGHBOR", _late("movement.resize:lower_nearest")),
     # Shapes

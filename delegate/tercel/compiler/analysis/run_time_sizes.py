@@ -22,6 +22,7 @@ def why_dynamic(subgraph: Subgraph) -> str:
             )
             or any(tensor.dtype == "string" for tensor in node.outputs)
             or (node.op == "READ_VARIABLE" and not node.output.shape)
+            or (node.op == "TOPK_V2" and any(-1 in subgraph.signatures.get(each.index, ()) for each in node.reads()))
         ):
             return f"operator {index} {node.op} sizes its output at run time"
     return ""

@@ -34,7 +34,7 @@ def _nodes_to_convert(editor: Editor) -> set[Node]:
             converts = any(editor.producer(tensor) in nodes for tensor in sources)
         else:
             has_unsigned = bool(sources) or any(tensor.dtype == "uint8" for tensor in node.outputs)
-            converts = has_unsigned and node.op not in ("CAST", "MAP")  # a cast needs the stored values
+            converts = has_unsigned and node.op not in ("CAST", "MAP") and not has_trait(node, Trait.ON_STORED)
         if converts:
             nodes.add(node)
     return nodes
