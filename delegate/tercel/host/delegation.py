@@ -25,7 +25,7 @@ class Delegation:
         begin = time.perf_counter()
         self.options = options
         self.model = model
-        self.constants = StoredConstants()
+        self.constants = StoredConstants(model.shared(StoredConstants, dict))
         self.subgraph = read_subgraph(description, model, self.constants)
         self.claim = Claim(self.subgraph, options, this_machine(options))
         self.constants.end_claim(self.claim.packed)

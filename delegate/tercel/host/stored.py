@@ -1,7 +1,7 @@
 """The bytes of a subgraph's constants, which lie in the model's own memory and may change under an interpreter.
 
 Packed weights are shared by digest, so a digest must be that of the bytes that were packed. It is taken when the
-subgraph is first compiled, and checked again after each use.
+first subgraph that has them is compiled, and checked again after each use.
 """
 
 from __future__ import annotations
@@ -90,7 +90,9 @@ class _Mappings:
 class StoredConstants:
     """It holds for as long as the model does."""
 
-    def __init__(self) -> None:
+    def __init__(self, of_model: dict[tuple[int, int], Digest]) -> None:
+        """`of_model` has the digests that any subgraph of the interpreter has taken, by address and size."""
+        self._of_model = of_model
         self.by_index: dict[int, StoredBytes] = {}
         self._mappings = _Mappings()
         self._of_claim: set[int] = set()
@@ -129,7 +131,9 @@ class StoredConstants:
             for each in () if self._is_expected else self.by_index.values():
                 each.known, each.is_unconfirmed = None, False  # a script may have set them since the claim
             for each in self._to_digest:
-                each.digest()
+                place = each.address, each.size_bytes
+                each.known = each.known or self._of_model.get(place)  # signatures share their weights
+                self._of_model[place] = each.digest()
             self._to_digest = None
 
     def end_compiling(self) -> None:
