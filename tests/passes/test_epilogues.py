@@ -34,6 +34,13 @@ def test_each_operator_is_fused_from_either_side(op, order):
     assert Compiled(net, net.op(op, *[net.conv(x), x][::order])).groups == [(0, 1)]
 
 
+def test_a_residual_may_give_a_dense_layer_another_axis(cpu_acc):
+    net, x = start((1, 7, 5))
+    rows = net.op("FULLY_CONNECTED", x, net.noise(5, 5), None, keep_num_dims=False)
+    y = net.op("ADD", net.op("MUL", rows, net.noise(1, 1, 5)), x)
+    assert Compiled(net, y, options=cpu_acc).groups == [(0, 1, 2)]
+
+
 def test_a_residual_that_is_made_later_is_waited_for():
     net, x = start()
     early = net.conv(x)

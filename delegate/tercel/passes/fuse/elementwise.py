@@ -154,9 +154,16 @@ def fuse_silu(editor: Editor) -> None:
                 break
 
 
+def _may_write(host: Node, output: Tensor) -> bool:
+    """A dense layer knows only rows. Exporters drop its batch axis, and let the residual bring that back."""
+    if host.op == "FULLY_CONNECTED":
+        return surely_same((host.output.size, host.output.channels), (output.size, output.channels))
+    return surely_same(host.output.shape, output.shape)
+
+
 def _host_for(editor: Editor, node: Node, hosts: tuple[str, ...]) -> Node | None:
     host = editor.private_producer(node.input(), *hosts)
-    if host is None or not surely_same(host.output.shape, node.output.shape) or not is_matrix_map(node):
+    if host is None or not is_matrix_map(node) or not _may_write(host, node.output):
         return None
     if node.input().item_bytes != node.output.item_bytes:
         return None  # stages after the first work in place
