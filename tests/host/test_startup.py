@@ -1,5 +1,6 @@
 """What a first result costs, counted in modules, lines and bytes."""
 
+import gc
 import re
 import runpy
 import sys
@@ -132,3 +133,13 @@ def test_a_long_chain_of_constants_is_folded(size):
     for _ in range(301):
         constant = net.op("NEG", constant)
     assert len(Compiled(net, net.op("ADD", x, constant)).removed) == 301
+
+
+@pytest.mark.parametrize("collects", [False, True])
+def test_the_garbage_collector_is_left_as_it_was(collects):
+    (gc.enable if collects else gc.disable)()
+    try:
+        check(dense())
+        assert gc.isenabled() == collects
+    finally:
+        gc.enable()

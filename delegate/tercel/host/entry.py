@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import struct
 import sys
@@ -74,10 +75,16 @@ _HANDLERS: dict[str, Callable[[Record], list[int]]] = {
 
 
 def dispatch(request: bytes) -> bytes:
+    # Nearly all objects that the compiler makes stay alive, so looking for garbage among them only takes time.
+    collects = gc.isenabled()
+    gc.disable()
     try:
         record = json.loads(request)
         numbers = _HANDLERS.get(record["request"], _ask_compiler)(record)
         flags, rest = 0, struct.pack(f"{len(numbers)}q", *numbers)
     except BaseException as error:
         flags, rest = _FAILED, message(explain(error))
+    finally:
+        if collects:
+            gc.enable()
     return struct.pack("q", flags | _HAS_WORK_LEFT * later.has_work_left()) + rest
