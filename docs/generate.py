@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tercel.backends.cpu_acc import CpuAcc
 from tercel.backends.gpu_acc import GpuAcc
-from tercel.compiler.analysis.calls import CALLS
+from tercel.compiler.analysis.calls import CALLS, COMPOSITE
 from tercel.compiler.analysis.resources import STATE_OPS
 from tercel.graph.types import STORED_RANGES
 from tercel.ops.forms import FIXED_SIZE, FLOAT, Row
@@ -40,6 +40,7 @@ _SHORT = {"the same scale and zero point on its inputs and outputs": "unchanged 
 # The runtime itself runs these, so no backend has a row for them.
 _FLOW = {
     CALLS: "Subgraphs whose operators are all claimed. See [loops and branches](dynamic.md#loops-and-branches).",
+    (COMPOSITE,): "A decomposition whose operators are all claimed. See [composites](dynamic.md#composites).",
     STATE_OPS: "A constant first value, one shape and one signature. See [variables](dynamic.md#variables).",
 }
 _MOST_REPEATS = 12  # any other condition on scales that more forms have is stated once, below the tables

@@ -166,7 +166,7 @@ def test_a_tensor_that_is_kept_leaves_its_composite_to_tflite():
 def test_a_decomposition_that_does_not_run_is_not_counted(function, name, counts, tmp_path, logged):
     net, x = start((5, 8))
     net.output(*composite(net, function, x, name=name))
-    delegated(net, {"logging-severity": "info"})
+    check(net, {"logging-severity": "info"}, declined=DECLINED * (not counts[0]))
     said = [text for _, text in logged() if text.startswith("tercel: claimed")]
     assert [text.split(" operators")[0] for text in said] == ["tercel: claimed {} of {}".format(*counts)]
     if counts[0]:

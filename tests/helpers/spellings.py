@@ -76,11 +76,12 @@ def rms_norm(net, x, axes, gain, offset):
 NORMS = (keras_norm, corrected_norm, onnx_norm, torch_norm, jax_norm, exported_norm, rms_norm)
 
 
-def keras_group_norm(net, x, groups, norm=corrected_norm):
-    """x is NHWC."""
-    split = (groups, x.channels // groups)
-    grouped = net.op("RESHAPE", x, [*x.shape[:3], *split])
-    return net.op("RESHAPE", norm(net, grouped, [1, 2, 4], net.noise(*split), net.noise(*split)), list(x.shape))
+def keras_group_norm(net, x, groups, norm=corrected_norm, is_flat=True):
+    """x is NHWC. Keras keeps both axes of the pixels, but the kernels of tflite-runtime abort on five axes."""
+    split = groups, x.channels // groups
+    grouped = net.op("RESHAPE", x, [x.shape[0], -1, *split] if is_flat else [*x.shape[:3], *split])
+    result = norm(net, grouped, [1, 3] if is_flat else [1, 2, 4], net.noise(*split), net.noise(*split))
+    return net.op("RESHAPE", result, list(x.shape))
 
 
 def planar_group_norm(net, x, groups):

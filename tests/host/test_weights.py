@@ -12,13 +12,16 @@ import pytest
 import xxhash
 
 import tercel
+from helpers.flow import Flow
 from helpers.host_models import assert_agrees, through_tflite, unique
 from helpers.running import ROOT, Interpreter, assert_close, delegated, load_delegate, noise, reference, run
 from helpers.saved_plans import OPTIONS, assert_as_compiled, loading, reasons, save
 from tercel.backends.cpu_acc import CpuAcc
 from tercel.backends.cpu_acc.products.panels import Panels
 from tercel.base.library import digest_at
+from tercel.host import stored
 from tercel.plan.slabs import Slabs, address_of
+from tercel.reports.observing import observe
 
 ROW, ROWS = [noise((1, 64))], [noise((9, 64))]  # these need different packings
 
@@ -51,6 +54,31 @@ def test_the_digest_is_xxh3_128():
     content = noise((5000,), dtype="uint8").tobytes()
     for size in [*range(1100), 2047, 2048, 2049, 5000]:
         assert digest(content[:size]) == xxhash.xxh3_128_intdigest(content[:size])
+
+
+def test_signatures_share_their_packed_weights_and_digests(monkeypatch):
+    net, values = Flow(), noise((512, 256), dtype="int8") // 2
+    first = net.constant(values, (0.01, 0))
+    for entry, rows in ((net, 16), (net.signature("decode"), 1)):
+        weights = first if entry is net else entry.constant(values, (0.01, 0))
+        weights.constant = first.constant  # so that the file has one buffer
+        entry.output(entry.op("FULLY_CONNECTED", entry.input((rows, 256), name="x"), weights, None))
+    digested = []
+    monkeypatch.setattr(stored, "digest_at", lambda *place: digested.append(place[1]) or digest_at(*place))
+    with observe() as reports:
+        interpreter = delegated(net)
+    x = noise((16, 256))
+    (whole,) = interpreter.get_signature_runner("serving_default")(x=x).values()
+    assert values.size in digested
+    digested.clear()
+    (row,) = interpreter.get_signature_runner("decode")(x=x[:1]).values()
+    assert_close(row, whole[:1])
+    assert values.size not in digested
+    prefill, decode = (
+        {each.address for each in report.partitions[0].plan.weights if each.memory.size >= values.size}
+        for report in reports
+    )
+    assert (len(prefill), prefill) == (1, decode)
 
 
 def test_weights_that_are_set_before_allocating_count_and_reach_no_other_interpreter(backend):

@@ -10,6 +10,7 @@ from helpers.running import assert_close, check_thread_counts, delegated, noise,
 from helpers.spellings import (
     EPSILON,
     NORMS,
+    corrected_norm,
     exported_norm,
     keras_group_norm,
     keras_norm,
@@ -139,10 +140,11 @@ def test_a_group_norm_is_one_step(cpu_acc, norm, shape, groups):
     assert kernels(Compiled(net, result, options=cpu_acc)) == ["group_norm"]
 
 
-@pytest.mark.parametrize("norm", [keras_norm, onnx_norm, torch_norm])
+@pytest.mark.runtime("ai-edge-litert", "tensorflow")
+@pytest.mark.parametrize("norm", [corrected_norm, keras_norm, onnx_norm, torch_norm])
 def test_a_group_norm_may_have_any_spelling(norm):
     net, x = start((2, 4, 4, 16))
-    assert kernels(Compiled(net, keras_group_norm(net, x, 4, norm))) == ["group_norm"]
+    assert kernels(Compiled(net, keras_group_norm(net, x, 4, norm, is_flat=False))) == ["group_norm"]
 
 
 @pytest.mark.parametrize(("batch", "remark"), [(1, "layer mul add"), (3, "layer")])

@@ -66,7 +66,7 @@ class QuantizedModel:
     float_accuracy: float | None
     accuracy: float | None
     float_layers: list[FloatLayer]
-    float_subgraphs: int  # of other signatures, loops and branches
+    float_subgraphs: int  # of other signatures, loops, branches and composites
     integer_inputs: list[IntegerPort]
     integer_outputs: list[IntegerPort]
     search: Search | None

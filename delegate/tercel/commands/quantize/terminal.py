@@ -100,7 +100,7 @@ def _show_float_layers(result: QuantizedModel) -> None:
             paragraph(f"On the unseen samples it is below {goal}: give more data, or ask for more.", "yellow")
     if result.float_subgraphs:
         others = counted(result.float_subgraphs, "other subgraph")
-        paragraph(f"Not quantized: {others}, of other signatures, loops or branches.")
+        paragraph(f"Not quantized: {others}, of other signatures, loops, branches or composites.")
     if not result.float_layers:
         say(f"No layer {'of this subgraph ' if result.float_subgraphs else ''}stays in float.")
         return
