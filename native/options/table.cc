@@ -47,6 +47,9 @@ constexpr std::pair<const char*, const char*> kOptimizationTable[] = {
     {"sparse-weights",
      "On x86, skips the zeros in the float weights of a 1x1 or fully connected layer. This pays from "
      "about 70% of zeros with AVX2, and 80% with AVX-512."},
+    {"spectrogram",
+     "Runs the framing, window, Fourier transform and magnitude of a signal as one step, and leaves out the "
+     "high bins that a mel matrix multiplies by zero."},
     {"updates-in-place",
      "Lets a DYNAMIC_UPDATE_SLICE write into an inner tensor, a variable or a loop's state, if nothing else "
      "needs the old value."},

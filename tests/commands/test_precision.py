@@ -234,7 +234,7 @@ def test_signatures_and_shapes():
     assert [(row.op, row.backend, row.shape) for row in result.tensors[1:]] == [
         ("FULLY_CONNECTED", "CpuAcc", (5, 6)),
         ("CAST", "TFLite", (5, 6)),
-        ("REAL", "TFLite", (5, 6)),
+        ("CAST", "TFLite", (5, 6)),
         ("ADD", "CpuAcc", (5, 6)),
     ]
     with pytest.raises(tercel.TercelError, match="no signature 'third'"):

@@ -88,7 +88,7 @@ def test_tflite_has_rows_of_its_own_in_their_places():
     assert [(row.op, row.backend, row.operators) for row in result.rows[:-1]] == [
         ("FULLY_CONNECTED", "CpuAcc", (0,)),
         ("CAST", "TFLite", (1,)),
-        ("REAL", "TFLite", (2,)),
+        ("CAST", "TFLite", (2,)),
         ("ADD", "CpuAcc", (3,)),
     ]
     assert [event.row for event in result.timeline] == [0, 1, 2, 3]
@@ -209,7 +209,6 @@ def test_explain_ranks_fallbacks_by_cost_and_gives_remedies():
     remedies = {each.op: each.remedy for fallback in result.fallbacks for each in fallback.operators}
     assert "it has constant weights" in remedies["FULLY_CONNECTED"]
     assert "its types are one of" in remedies["CAST"]
-    assert "operators that tercel supports" in remedies["REAL"]
 
 
 def test_explain_lists_fallbacks_that_did_not_run_last(tmp_path):

@@ -68,7 +68,7 @@ def test_the_report_shows_nodes_partitions_and_plans():
     assert [(node.index, node.op, node.backend, bool(node.reason)) for node in report.nodes] == [
         (0, "FULLY_CONNECTED", "CpuRef", False),
         (1, "CAST", "", True),
-        (2, "REAL", "", True),
+        (2, "CAST", "", True),
         (3, "ADD", "CpuRef", False),
     ]
     data, weights, bias = report.nodes[0].inputs

@@ -62,17 +62,17 @@ def test_arithmetic_may_go_on_in_a_later_partition_and_be_an_output(host):
 def test_tflites_own_operators_see_the_arithmetic_before_invoke():
     """They would otherwise size their outputs at run time, which keeps XNNPACK out on some runtimes."""
     network = tercel.Network()
-    data = network.op("CAST", network.input((-1, 6)), shape=(1, 6), dtype="complex64")
+    data = network.input((-1, 6), "complex128")
     shape = network.op("PACK", size_of(network, network.input((-1,)), 0), -1)
     reshaped = network.op("RESHAPE", data, shape, shape=(1, 6))
-    network.output(network.op("REAL", reshaped, shape=(1, 6), dtype="float32"))
+    network.output(network.op("REAL", reshaped, shape=(1, 6), dtype="float64"))
     interpreter, declined = declined_by(network)
-    assert declined == ["CAST", "RESHAPE", "REAL"]
+    assert declined == ["RESHAPE", "REAL"]
     for rows in (2, 3, 2):
         interpreter.resize_tensor_input(1, (rows,))
         interpreter.allocate_tensors()
         assert interpreter.get_output_details()[0]["shape"].tolist() == [rows, 6 // rows]
-        assert_agrees(interpreter, network, [noise((1, 6)), noise((rows,))])
+        assert_agrees(interpreter, network, [noise((1, 6), dtype="complex128"), noise((rows,))])
 
 
 @HOSTS

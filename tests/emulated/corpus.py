@@ -19,6 +19,7 @@ from helpers.lstm_states import TOLERANCES
 from helpers.narrow_weights import BLOCKS, INT4, Format, add_look_up, add_narrow_products
 from helpers.quantized_models import TYPES, Operand, affine, layer
 from helpers.running import TOLERANCE, WINOGRAD_TOLERANCE, noise, single_operator
+from helpers.sound import add_every_transform
 from helpers.spellings import add_every_form
 from tercel.backends.support import forms
 from tercel.ops.families.elementwise import COMPARISONS
@@ -351,6 +352,7 @@ def cases():
     yield Case("ranges", _ranges())
     yield Case("norms and attention", add_every_form(Net(), 19))
     yield Case("rankings and scatters", add_every_ranking(tercel.Network(), 19))
+    yield Case("Fourier transforms", add_every_transform(tercel.Network(), 19))
     yield Case("dynamic range", _dynamic_range())
     yield Case("narrow weights", add_narrow_products(tercel.Network(), 53, 2496, INT4[:1]))
     yield Case("blocks", add_narrow_products(tercel.Network(), 53, 192, BLOCKS[::3]), needs_litert=True)

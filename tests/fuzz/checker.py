@@ -48,7 +48,7 @@ def describe(node):
 
 def _rounding(node, inputs, result, largest_input=0):
     """The float error to allow. A sum may cancel, so the inputs count towards its size."""
-    if result.dtype.kind != "f" or copies(node):
+    if result.dtype.kind not in "fc" or copies(node):
         return 0
     tolerance = WINOGRAD_TOLERANCE if node.op in MAY_USE_WINOGRAD else TOLERANCE
     return float_bound(node, result, tolerance, largest_input, largest_float(inputs), whole_sum=True)

@@ -62,9 +62,9 @@ def across_a_reshape(g, x):
 
 
 def declined(g, x):
-    """No backend takes complex numbers."""
+    """No backend computes in doubles."""
     require(x.dtype == "float32")
-    g.attach("REAL", g.attach("CAST", x, dtype="complex64"), shape=x.shape, dtype="float32")
+    g.attach("CAST", g.attach("CAST", x, dtype="float64"), shape=x.shape, dtype="float32")
 
 
 def undone_transpose(g, x):

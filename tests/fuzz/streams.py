@@ -183,7 +183,7 @@ class Stream:
                     with blaming(tensor.name):
                         assert_near(result, values[tensor], slack[tensor])
         else:
-            assert all(result.dtype.kind != "f" for _, result in far) or not self._is_smooth(), "the floats differ"
+            assert all(result.dtype.kind not in "fc" for _, result in far) or not self._is_smooth(), "the floats differ"
 
     def _is_smooth(self):
         """Whether no operator turns a float's rounding into a step."""
@@ -221,7 +221,7 @@ class Stream:
 
 def _is_near(result, wanted):
     """So near that the Checker's bound, which takes long to find, is not needed."""
-    if result.dtype.kind != "f":
+    if result.dtype.kind not in "fc":
         return False
     with np.errstate(all="ignore"):
         largest = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)

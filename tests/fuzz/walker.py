@@ -24,7 +24,6 @@ _PLAIN = {
     "PACK": lambda *parts: np.stack(parts),
     "PAD": np.pad,
     "RANGE": np.arange,
-    "REAL": np.real,
     "RESHAPE": np.reshape,
     "SHAPE": np.shape,
     "SLICE": lambda x, starts, sizes: x[tuple(slice(a, None if n < 0 else a + n) for a, n in zip(starts, sizes))],  # noqa: B905

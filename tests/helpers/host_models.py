@@ -9,14 +9,14 @@ from tercel.tflite.network import graph_of
 from tercel.tflite.writer import write_model
 
 REF = {"backends": "CpuRef"}
-# No backend will ever take complex numbers, so these operators stay with TFLite.
-DECLINED = ["CAST", "REAL"]
+# No backend will ever compute in doubles, so these operators stay with TFLite.
+DECLINED = ["CAST", "CAST"]
 
 
 def through_tflite(network, tensor):
     """The same values, by way of the DECLINED operators."""
-    as_complex = network.op("CAST", tensor, shape=tensor.shape, dtype="complex64")
-    return network.op("REAL", as_complex, shape=tensor.shape, dtype="float32")
+    doubles = network.op("CAST", tensor, shape=tensor.shape, dtype="float64")
+    return network.op("CAST", doubles, shape=tensor.shape, dtype="float32")
 
 
 def dense(seed=0):
@@ -27,11 +27,11 @@ def dense(seed=0):
     return network
 
 
-def mixed(seed=0):
+def mixed(seed=0, detour=through_tflite):
     """Operators 0 and 3 are claimed, and 1 and 2 declined."""
     network = tercel.Network()
     hidden = network.op("FULLY_CONNECTED", network.input((1, 8)), noise((6, 8), seed), None)
-    network.output(network.op("ADD", through_tflite(network, hidden), hidden))
+    network.output(network.op("ADD", detour(network, hidden), hidden))
     return network
 
 
@@ -86,12 +86,12 @@ def loop(step, shape):
     return write_model([graph_of(network) for network in (main, condition, body)])
 
 
-def flattened(cut):
+def flattened(cut, detour=through_tflite):
     """If `cut`, TFLite runs operators between the arithmetic and the RESHAPE, whose data has one shape always."""
     network = tercel.Network()
     model, data = network.input((-1, 3)), network.op("RELU", network.input((24,)))
     shape = network.op("PACK", size_of(network, network.op("TANH", model), 0), -1)
-    reshaped = network.op("RESHAPE", through_tflite(network, data) if cut else data, shape, shape=(1, 24))
+    reshaped = network.op("RESHAPE", detour(network, data) if cut else data, shape, shape=(1, 24))
     network.output(network.op("SOFTMAX", reshaped))
     return network
 

@@ -24,10 +24,12 @@ CHANNEL_COUNTS = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 24, 31, 32, 33, 48, 63, 64
 
 
 def noise(shape, seed=0, dtype="float32"):
-    """Normal values for a float type, the whole range for any other."""
+    """Normal values for a float or complex type, the whole range for any other."""
     generator = np.random.default_rng([seed, *shape])
     if np.dtype(dtype).kind == "f":
         return np.asarray(generator.standard_normal(shape), dtype)
+    if np.dtype(dtype).kind == "c":
+        return np.asarray(generator.standard_normal(shape) + 1j * generator.standard_normal(shape), dtype)
     low, high = (0, 1) if np.dtype(dtype).kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     return generator.integers(low, high, shape, dtype, endpoint=True)
 

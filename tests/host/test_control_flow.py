@@ -17,7 +17,7 @@ def test_each_signature_has_shapes_of_its_own(backend, logged):
     (interpreter, declined), oracle = declined_by(model, backend), reference(model)
     assert declined == DECLINED * 2
     [(_, warning)] = logged()
-    assert "4 of 11 operators itself (2 CAST, 2 REAL)" in warning
+    assert "4 of 11 operators itself (4 CAST)" in warning
     for rows in (1, 3, 1):
         for extra, key in enumerate(reversed(keys)):
             data = noise((rows + extra, 8))

@@ -61,7 +61,7 @@ def check_tensors(network, options, feeds, readable=(), **arguments):
         actual, expected = values(interpreter, inputs), truth(network, inputs)
         assert actual.keys() >= set(readable)
         for name in actual.keys() & {*ours, *readable}:
-            assert_close(actual[name].real, expected[name].real)
+            assert_close(actual[name], expected[name])
     return ours
 
 
@@ -86,7 +86,7 @@ def test_preserve_all_tensors_keeps_them_all(backend):
     assert {"conv", "weights", "sizes", "half 1"} < ours
 
 
-@pytest.mark.parametrize("names", ["conv", "weights", "sizes, half 0", "conv,relu,flat,dense 1,real,input,softmax"])
+@pytest.mark.parametrize("names", ["conv", "weights", "sizes, half 0", "conv,relu,flat,dense 1,cast,input,softmax"])
 def test_kept_tensors_are_right(names, backend, logged):
     options = backend | {"keep-tensors": names, "logging-severity": "error"}
     check_tensors(layers(), options, BATCHES, [name.strip() for name in names.split(",")])

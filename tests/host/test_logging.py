@@ -21,7 +21,7 @@ def test_one_warning_for_each_model(logged):
         run(delegated(mixed(seed), REF), [noise((2, 8))])
     [(level, text), second] = logged()
     assert level == "WARNING"
-    assert "2 of 4 operators itself (1 CAST, 1 REAL)" in text
+    assert "2 of 4 operators itself (2 CAST)" in text
     assert second == (level, text)
 
 
@@ -29,15 +29,15 @@ def test_one_warning_for_a_model_with_several_subgraphs(logged):
     for _ in range(2):
         delegated(branching(), REF)
     [(_, text)] = logged()
-    assert "5 of 11 operators itself (2 CAST, 2 REAL, 1 IF)" in text
+    assert "5 of 11 operators itself (4 CAST, 1 IF)" in text
 
 
 def test_info_gives_each_reason(logged):
     delegated(mixed(), INFO)
-    (level, cast), (_, real), (_, summary) = logged()
+    (level, cast), (_, back), (_, summary) = logged()
     assert level == "INFO"
-    assert cast.startswith("tercel: declined operator 1 CAST (float32[1, 6] -> complex64[1, 6]): the ")
-    assert real == "tercel: declined operator 2 REAL (complex64[1, 6] -> float32[1, 6]): the operator is not supported"
+    assert cast.startswith("tercel: declined operator 1 CAST (float32[1, 6] -> float64[1, 6]): the ")
+    assert back.endswith("2 CAST (float64[1, 6] -> float32[1, 6]): the types (float64 -> float32) are not supported")
     assert summary == "tercel: claimed 2 of 4 operators (2 on CpuRef)"
 
 
@@ -65,5 +65,5 @@ def test_info_reaches_stderr_without_any_set_up(run_script):
 
 def test_fallback_can_be_forbidden():
     assert_claimed(delegated(dense(), STRICT))
-    with pytest.raises((RuntimeError, ValueError), match=r"2 of 4 operators are declined: 1 CAST .*; 2 REAL \(the op"):
+    with pytest.raises((RuntimeError, ValueError), match=r"2 of 4 operators are declined: 1 CAST .*; 2 CAST \(the ty"):
         delegated(mixed(), STRICT)

@@ -19,6 +19,7 @@ from helpers.lstm_states import ARITHMETICS
 from helpers.narrow_weights import INT4, Format, add_look_up, add_narrow_products, always_narrow
 from helpers.quantized_models import layer
 from helpers.running import assert_same_bits, delegated, noise, run, seeded_inputs, unclaimed
+from helpers.sound import add_every_transform
 from helpers.spellings import add_every_form
 from tercel.backends.support import forms
 from tercel.ops.forms import CASTABLE
@@ -232,6 +233,8 @@ def run_everything(options, side):
             record(interpreter, seeded_inputs(interpreter))
             record(delegated(with_narrow_tables(width), options), [np.int32([7, 0, 7])])
             interpreter = delegated(add_every_ranking(tercel.Network(), width), options)
+            record(interpreter, seeded_inputs(interpreter))
+            interpreter = delegated(add_every_transform(tercel.Network(), width), options)
             record(interpreter, seeded_inputs(interpreter))
             with always_narrow():
                 interpreter = delegated(add_narrow_products(tercel.Network(), width, 32), options)

@@ -10,6 +10,7 @@ from helpers.graphs import always_chained, per_channel
 from helpers.host_models import assert_agrees
 from helpers.quantized_models import layer
 from helpers.running import check, delegated, noise
+from helpers.sound import short_time_transform
 from helpers.spellings import keras_norm, plain_attention, swapping_rotary
 from tercel.options.table import OPTIMIZATIONS, RETIRED_OPTIMIZATIONS
 from tercel.plan.machine import instruction_set
@@ -51,6 +52,7 @@ CASES = {
     "shared-channels": (IMAGE, lambda net, x: net.conv(net.concat(net.conv(x), net.conv(x, 16)))),
     "skipped-keys": ((1, 80, 2, 8), _causal),
     "sparse-weights": ((1, 9, 15, 68), _pruned),
+    "spectrogram": ((1, 500), lambda net, x: net.op("COMPLEX_ABS", short_time_transform(net, x, 48, 20, 64))),
     "updates-in-place": (
         ROWS,
         lambda net, x: net.op("DYNAMIC_UPDATE_SLICE", net.op("ABS", x), net.noise(1, 2, 3), [1, 2, 3]),

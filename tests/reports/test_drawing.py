@@ -44,14 +44,15 @@ def test_links_cross_partitions_and_declined_operators(backend):
     drawing = drawn(mixed(), **backend)
     assert links(drawing) == [
         ("ADD", "output", (1, 6)),
-        ("CAST", "REAL", (1, 6)),
+        ("CAST", "ADD", (1, 6)),
+        ("CAST", "CAST", (1, 6)),
         ("FULLY_CONNECTED", "ADD", (1, 6)),
         ("FULLY_CONNECTED", "CAST", (1, 6)),
-        ("REAL", "ADD", (1, 6)),
         ("input", "FULLY_CONNECTED", (1, 8)),
     ]
     boxes = {box.title: box for box in drawing.boxes}
-    assert boxes["REAL"] == Box("declined", 0, "REAL", ("the operator is not supported",), "TFLite", (2,))
+    reason = "the types (float64 -> float32) are not supported"
+    assert boxes["CAST"] == Box("declined", 0, "CAST", (reason,), "TFLite", (2,))
     assert (boxes["ADD"].backend, boxes["ADD"].partition, boxes["ADD"].steps) == (backend["backends"], 1, (0,))
 
 
@@ -93,7 +94,7 @@ def test_subgraphs_and_partitions_are_clusters_once_after_a_resize(tmp_path):
     text = (tmp_path / "graph.dot").read_text()
     clusters = sorted(re.findall(r"subgraph cluster_(\w+)", text))
     assert clusters == ["0", "0_0", "0_1", "1", "1_0", "1_1", "2", "2_0", "2_1"]
-    assert text.count(r"the operator is not supported") >= 2
+    assert text.count("the types (float64") >= 2
 
 
 def test_a_model_with_nothing_claimed_is_drawn(tmp_path):

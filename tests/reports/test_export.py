@@ -145,7 +145,7 @@ def test_profile_writes_the_same_rows_everywhere(command, tmp_path):
     for copy in (sheet, page.data["rows"]):
         assert [(row["op"], float(row["mean_ms"])) for row in copy] == [(row["op"], row["mean_ms"]) for row in rows]
     assert sheet[0]["name"] == "'=</script>"
-    ops = ["FULLY_CONNECTED", "CAST", "REAL", "ADD"]
+    ops = ["FULLY_CONNECTED", "CAST", "CAST", "ADD"]
     assert [event["name"] for event in slices((tmp_path / "a.json").read_text())] == ops
     boxes = [box for box in page.data["graph"]["boxes"] if box["backend"]]
     assert {box["title"]: [rows[row]["op"] for row in box["rows"]] for box in boxes} == {op: [op] for op in ops}

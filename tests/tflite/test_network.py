@@ -151,7 +151,7 @@ def test_attributes_are_named_as_in_the_schema(op):
         (lambda net, x: net.op("MAX_POOL_2D", x), r"shapes \[\(2, 3\)\]"),
         (lambda net, x: net.op("ADD", x, noise(4)), r"\(2, 3\), \(4,\)"),
         (lambda net, x: net.op("ADD", x), "ADD cannot take"),
-        (lambda net, x: net.op("RFFT2D", x), "give the output's shape"),
+        (lambda net, x: net.op("BITCAST", x), "give the output's shape"),
         (lambda net, x: net.op("RESHAPE", x, net.input((1,), "int32")), "not constant"),
         (lambda net, x: net.op("RELU", x, version=0), "positive"),
         (lambda net, x: net.op("RELU", x, name="input"), "already has"),

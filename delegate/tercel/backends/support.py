@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from tercel.graph.ir import Node, Tensor
-from tercel.ops.forms import INT16, Condition, Refusal, Row, accepts_types
+from tercel.ops.forms import COMPLEX, INT16, Condition, Refusal, Row, accepts_types
 from tercel.ops.operator import OPERATORS, blockwise_input_of
 
 
@@ -57,13 +57,15 @@ def forms(
 ) -> list[Row]:
     """The rows of these operators, or of all, with T narrowed to these types and with a backend's conditions added.
 
-    The rows that compute in int16 are given only if `types` names it, and none takes int4, which numpy lacks,
-    or unpacks a table.
+    The rows that compute in int16 or cast complex numbers are given only if `types` names that type, and none takes
+    int4, which numpy lacks, or unpacks a table.
     """
     rows = [row for name, operator in OPERATORS.items() if ops is None or name in ops for row in operator.rows]
     rows = [row for row in rows if OPERATORS[row.op].table_input is None or "int4" not in row.dtypes]
     rows = [replace(row, signature=row.signature.replace("|int4", "")) for row in rows]
-    return narrowed([row for row in rows if types is not None or row.types != INT16], conditions, types)
+    if types is None:
+        rows = [row for row in rows if row.types != INT16 and (row.op, row.types) != ("CAST", COMPLEX)]
+    return narrowed(rows, conditions, types)
 
 
 def narrowed(rows: Sequence[Row], conditions: Sequence[Condition], types: Collection[str] | None) -> list[Row]:

@@ -52,7 +52,7 @@ def float_bound(
 
 
 def largest_float(arrays: Iterable[Array]) -> float:
-    return max((magnitude(array) for array in arrays if array.dtype.kind == "f"), default=0.0)
+    return max((magnitude(array) for array in arrays if array.dtype.kind in "fc"), default=0.0)
 
 
 def magnitude(values: Array) -> float:

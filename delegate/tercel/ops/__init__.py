@@ -6,6 +6,7 @@ from tercel.ops.families import (  # noqa: F401
     blocks,
     detection,
     elementwise,
+    fourier,
     gathers,
     indexed_pooling,
     layout,

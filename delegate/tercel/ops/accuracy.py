@@ -6,7 +6,7 @@ from tercel.numerics.contract import STEPS
 from tercel.ops.builtins import CONTROL_FLOW
 from tercel.ops.operator import OPERATORS, Trait, has_trait
 
-_SUMMING = ("ADD_N", "AVERAGE_POOL_2D", "MEAN", "SUM")  # besides the products
+_SUMMING = ("ADD_N", "AVERAGE_POOL_2D", "MEAN", "RFFT2D", "SUM")  # besides the products
 PASS_OVER_NAN = ("ARG_MAX", "ARG_MIN", "REDUCE_MAX", "REDUCE_MIN")
 MAY_USE_WINOGRAD = ("CONV_2D", "TRANSPOSE_CONV")
 UNPACKING = ("DEQUANTIZE", "DENSIFY")  # what these make of a constant counts as weights
@@ -31,7 +31,8 @@ def may_cancel(node: Node) -> bool:
 
 def converts(node: Node) -> bool:
     """Whether it only stores the values of its input in another way."""
-    return has_trait(node, Trait.POINTWISE) and not has_trait(node, Trait.FUNCTION) and len(node.inputs) == 1
+    computes = has_trait(node, Trait.FUNCTION) or node.op == "COMPLEX_ABS"
+    return has_trait(node, Trait.POINTWISE) and not computes and len(node.inputs) == 1
 
 
 def copies(node: Node) -> bool:

@@ -17,9 +17,10 @@ FLOAT = ("float32",)
 INT8 = ("int8",)
 QUANTIZED = ("int8", "uint8")
 INT16 = ("int16",)  # a form that computes in it has it alone as T, which is how a backend tells those forms apart
+COMPLEX = ("complex64",)
 SIZES = ("int32", "int64")
 CASTABLE = (*FLOAT, *QUANTIZED, *SIZES, "bool")
-FIXED_SIZE = (*CASTABLE, "float16", "float64", "int16", "uint16", "uint32", "uint64")
+FIXED_SIZE = (*CASTABLE, "float16", "float64", "int16", "uint16", "uint32", "uint64", *COMPLEX)
 
 
 class Refusal(str):

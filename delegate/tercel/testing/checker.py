@@ -137,7 +137,7 @@ def _check(runs: Sequence[Case], name: str, options: Mapping[str, object], toler
         for tensor, actual, expected in zip(tensors, result, map(np.asarray, reference), strict=True):
             if steps and tensor.quantization and tensor.dtype in STORED_RANGES:
                 assert_within_steps(actual, expected, steps)
-            elif tolerance is None and expected.dtype.kind == "f":
+            elif tolerance is None and expected.dtype.kind in "fc":
                 assert_near(actual, expected, max(_float_bound(node, case, expected) for node in nodes))
             else:
                 assert_close(actual, expected, tolerance or 0)

@@ -99,6 +99,8 @@ class Maker:
         kind = TYPES[dtype].kind
         if kind == "float":
             return np.asarray(self.random.standard_normal(shape), dtype)
+        if kind == "complex":
+            return np.asarray(self.noise(shape) + 1j * self.noise(shape), dtype)
         if dtype == "int4":
             return self.noise(shape, "int8") >> 4
         least, most = STORED_RANGES.get(dtype) or {"bool": (0, 1), "signed": (-9, 9), "unsigned": (0, 9)}[kind]
@@ -140,7 +142,7 @@ class Maker:
         affine = self.quantization(dtype, self._shared)
 
         def draw() -> Array:
-            if TYPES[dtype].kind == "float":
+            if TYPES[dtype].kind in ("float", "complex"):
                 values = self.noise(shape, dtype)
                 return np.asarray(np.abs(values) + 0.25 if positive else 2 * values, dtype)
             if not positive or dtype == "bool":

@@ -7,6 +7,7 @@ from tercel.graph.ir import Node, Quantization, Shape, Tensor
 from tercel.graph.types import STORED_RANGES
 from tercel.ops.families.detection import DETECTION
 from tercel.ops.families.elementwise import COMPARISONS
+from tercel.ops.families.fourier import COMPLEX_PARTS
 from tercel.ops.operator import FIXED_INT16_SCALE, OPERATORS, Trait, fixed_output_of, ops_with
 
 # The input whose type the output has, where it is not the first.
@@ -24,9 +25,9 @@ _DATA_INPUT = {
 _FIXED_TYPES = {
     **dict.fromkeys(COMPARISONS, "bool"),
     **dict.fromkeys(("ARG_MAX", "ARG_MIN", *ops_with(Trait.READS_SHAPE)), "int32"),
-    "DEQUANTIZE": "float32",
-    DETECTION: "float32",
+    **dict.fromkeys(("DEQUANTIZE", DETECTION, *COMPLEX_PARTS), "float32"),
     "QUANTIZE": "int8",
+    "RFFT2D": "complex64",
     "WHERE": "int64",
 }
 # The attribute that must agree with the output's type.

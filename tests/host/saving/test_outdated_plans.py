@@ -30,10 +30,16 @@ def newly_claimed():
     return network
 
 
+def through_complex(network, tensor):
+    """The releases of both formats left these two operators to TFLite."""
+    as_complex = network.op("CAST", tensor, shape=tensor.shape, dtype="complex64")
+    return network.op("REAL", as_complex, shape=tensor.shape, dtype="float32")
+
+
 CASES = {
     "dense": (dense, [[noise((rows, 8))] for rows in (1, 3)]),
-    "mixed": (mixed, [[noise((rows, 8))] for rows in (1, 3, 5)]),
-    "value-inputs": (lambda: flattened(cut=True), [[noise((rows, 3)), noise((24,))] for rows in (4, 8)]),
+    "mixed": (lambda: mixed(detour=through_complex), [[noise((rows, 8))] for rows in (1, 3, 5)]),
+    "value-inputs": (lambda: flattened(True, through_complex), [[noise((rows, 3)), noise((24,))] for rows in (4, 8)]),
     "loop": (
         lambda: loop(lambda network, x: network.op("TANH", x), (4,)),
         [[np.array(3, np.int32), noise((size,))] for size in (4, 7)],

@@ -17,10 +17,18 @@ from tercel.passes.fuse.elementwise import is_matrix_map
 from tercel.passes.pipelines import SIMPLIFYING, epilogue_passes, stage_passes
 from tercel.passes.quantized.blocks import multiply_blocks_in_floats
 from tercel.passes.rewrite import decompose, dilation, pointwise
-from tercel.passes.simplify import layout
+from tercel.passes.simplify import cleanup, layout
 from tercel.plan.builder import PlanBuilder
 
-_EPILOGUE_HOSTS = ("MAP", "GROUP_NORM", "LAYER_NORM", "RESIZE_BILINEAR", "CONV_3D", *ops_with(Trait.PRODUCT))
+_EPILOGUE_HOSTS = (
+    "MAP",
+    "GROUP_NORM",
+    "LAYER_NORM",
+    "RESIZE_BILINEAR",
+    "CONV_3D",
+    "SPECTROGRAM",
+    *ops_with(Trait.PRODUCT),
+)
 
 
 def _takes_slices(node: Node) -> bool:
@@ -51,6 +59,14 @@ def _fuse_rotary(editor: Editor) -> None:
         fuse_rotary(editor)
 
 
+def _fuse_spectrograms(editor: Editor) -> None:
+    if any(editor.nodes("RFFT2D")):
+        from tercel.passes.fuse.spectrogram import fuse_spectrograms
+
+        fuse_spectrograms(editor)
+        cleanup.remove_dead_code(editor)  # what computed the indices of the frames
+
+
 def _share_channels(editor: Editor) -> None:
     layout.read_channel_slices_in_place(editor, _takes_slices)
     layout.store_concatenations_in_place(editor, _takes_slices)
@@ -76,6 +92,8 @@ class CpuAcc(Backend):
             *self.options.unless_disabled("rotary", _fuse_rotary),
             dilation.merge_dilated_convolutions,
             padding.simplify_zero_padding,
+            decompose.decompose_complex_casts,
+            *self.options.unless_disabled("spectrogram", _fuse_spectrograms),
             multiply_blocks_in_floats,
             decompose.decompose_l2_pooling,
             decompose.decompose_3d_pooling,

@@ -53,6 +53,7 @@ SUPPORT = LoweringTable(
     rewritten("ADD DIV FLOOR_DIV FLOOR_MOD MAXIMUM MINIMUM MUL POW PRELU SQUARED_DIFFERENCE SUB", express_as_stages),
     rewritten("EQUAL GREATER GREATER_EQUAL LESS LESS_EQUAL LOGICAL_AND LOGICAL_OR NOT_EQUAL", express_as_stages),
     rewritten("ADD_N ATAN2 CAST SELECT SELECT_V2", express_as_stages),
+    rewritten("COMPLEX_ABS IMAG REAL", express_as_stages),
     rewritten("QUANTIZE", express_quantized_as_stages),
     rewritten("DEQUANTIZE", express_quantized_as_stages, types=STORED_RANGES),
     # Along axes
@@ -63,6 +64,7 @@ SUPPORT = LoweringTable(
     lowered("LOG_SOFTMAX SOFTMAX", normalization.lower_softmax),
     lowered("L2_NORMALIZATION", normalization.lower_l2_normalization),
     lowered("LOCAL_RESPONSE_NORMALIZATION", normalization.lower_local_response),
+    lowered("RFFT2D", _late("rows.fourier:lower_transform")),
     # Movement
     lowered("RESHAPE", layout.lower_reshape),
     rewritten("EXPAND_DIMS SQUEEZE", merge_reshapes),
@@ -96,6 +98,7 @@ SUPPORT = LoweringTable(
         "LAYER_NORM": _late("rows.fused_norms:lower_layer_norm"),
         "MAP": elementwise.lower_map,
         "ROTARY": _late("rows.rotary:lower_rotary"),
+        "SPECTROGRAM": _late("rows.fourier:lower_spectrogram"),
     },
 )
 

@@ -122,7 +122,7 @@ class Contract:
         is_winograd = uses_winograd(step.kernel for step in run.steps.get(index, ()))
         if is_winograd and not all((np.abs(x) <= magnitude(x)).all() for x in floats):
             return "Winograd spreads NaN and infinity over a tile"
-        is_sum = may_cancel(node) and actual.dtype.kind == "f"
+        is_sum = may_cancel(node) and actual.dtype.kind in "fc"
         if is_sum and gaps.max() <= TOLERANCE * largest_float(floats):
             return "its sums cancel, and it is within the bound of its largest input"
         if rounds_as_stock(node):

@@ -32,7 +32,8 @@ def _work(node: Node) -> int:
         return 0
     if node.op in _WEIGHTS_WORTH_AN_OPERATOR:
         return 1 + node.input(1).size // _WEIGHTS_WORTH_AN_OPERATOR[node.op]
-    return _ENOUGH_WORK if OPERATORS[node.op].multiply_adds or has_trait(node, Trait.RECURRENT) else 1
+    is_heavy = OPERATORS[node.op].multiply_adds or has_trait(node, Trait.RECURRENT) or node.op == "RFFT2D"
+    return _ENOUGH_WORK if is_heavy else 1
 
 
 def _partitions(nodes: Sequence[Node]) -> list[list[Node]]:

@@ -7,16 +7,16 @@ must therefore know beforehand. What TFLite folds depends on its version, so dou
 from __future__ import annotations
 
 from tercel.graph.subgraph import Subgraph
-from tercel.ops.builtins import FOREIGN_SHAPE_INPUTS
+from tercel.ops.builtins import SIZED_BY_SHAPES
 from tercel.ops.operator import OPERATORS
 
 
 def why_dynamic(subgraph: Subgraph) -> str:
     """Empty if every tensor surely has its size once the inputs have theirs."""
     for index, node in subgraph.nodes.items():
-        sizing = OPERATORS[node.op].shape_inputs if node.op in OPERATORS else FOREIGN_SHAPE_INPUTS.get(node.op)
+        sizing = OPERATORS[node.op].shape_inputs if node.op in OPERATORS else ()
         if (
-            sizing is None
+            (node.op not in OPERATORS and node.op not in SIZED_BY_SHAPES)
             or any(
                 tensor and not (tensor.constant and tensor.constant.in_model) for tensor in map(node.optional, sizing)
             )

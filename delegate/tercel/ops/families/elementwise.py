@@ -15,7 +15,7 @@ from tercel.graph.constant import Array
 from tercel.graph.ir import Node, Shape
 from tercel.numerics.quantization import comparison_keys, dequantize
 from tercel.ops.conditions import CLAMPING_ACTIVATION, FUSED_ACTIVATION
-from tercel.ops.forms import CASTABLE, FLOAT, INT8, INT16, QUANTIZED, Condition, Form, typed
+from tercel.ops.forms import CASTABLE, COMPLEX, FLOAT, INT8, INT16, QUANTIZED, Condition, Form, typed
 from tercel.ops.operator import ON_STORED_VALUES, Definition, Field, Operator, Quantized, Trait, define
 from tercel.ops.quantized import int16
 from tercel.ops.quantized.conditions import input_scales, on_8_bits, on_activations, on_quantized
@@ -133,6 +133,8 @@ def _select(node: Node, condition: Array, chosen: Array, other: Array) -> Array:
 def _cast(node: Node, x: Array) -> Array:
     """A float that no integer holds saturates, and NaN gives the largest, as in LiteRT. Older runtimes vary."""
     dtype = np.dtype(node.output.dtype)
+    if x.dtype.kind == "c" and dtype.kind != "c":
+        x = x.real
     if x.dtype.kind != "f" or dtype.kind not in "iu":
         return x.astype(dtype)
     limits = np.iinfo(dtype)
@@ -257,6 +259,8 @@ _CASTS = (
     Form(f"T -> {'|'.join(CASTABLE)}", CASTABLE),
     Form(f"T -> {'|'.join(CASTABLE)}|T", INT16),
     Form(f"{'|'.join(CASTABLE)} -> T", INT16),
+    Form(f"T -> {'|'.join(CASTABLE)}|T", COMPLEX),
+    Form(f"{'|'.join(CASTABLE)} -> T", COMPLEX),
 )
 _QUANTIZINGS = (
     *typed(f"T -> {'|'.join(QUANTIZED)}", FLOAT, QUANTIZED),

@@ -15,6 +15,7 @@ from tercel.graph.editor import Editor
 from tercel.graph.ir import Node, Stage, Tensor
 from tercel.ops.conditions import CLAMPS_AND_OPERATORS, activation_bounds
 from tercel.ops.families.elementwise import condition_shape
+from tercel.ops.families.fourier import COMPLEX_PARTS
 from tercel.ops.operator import Trait, has_trait, ops_with
 
 _POWERS = {2: "square", 3: "cube", -1: "reciprocal", 0.5: "half_power", -0.5: "minus_half_power"}
@@ -91,6 +92,8 @@ def _first_stage(node: Node) -> Stage | None:
         return _clamp(node.op, dtype)
     if node.op == "CAST":
         return Stage(f"cast_to_{node.output.dtype}", dtype=dtype)
+    if node.op in COMPLEX_PARTS:
+        return Stage(node.op.lower(), dtype=dtype)
     if node.op == "GELU":
         return Stage("gelu_by_tanh" if node.attrs["approximate"] else "gelu")
     if node.op == "LEAKY_RELU":

@@ -136,3 +136,15 @@ def decompose_transposed_convolutions(editor: Editor) -> None:
         layers = [_phase_convolution(node, rows, columns) for rows, columns in pairs]
         attrs = {"strides": strides, "cropping": cropping, "phases": [(y.remainders, x.remainders) for y, x in pairs]}
         editor.replace([node], [*layers, Node("INTERLEAVE", [layer.output for layer in layers], node.outputs, attrs)])
+
+
+def decompose_complex_casts(editor: Editor) -> None:
+    """A cast from complex numbers takes their real parts, and any type reaches or leaves them by way of float32."""
+    for node in editor.nodes("CAST"):
+        source, output = node.input(), node.output
+        first = "REAL" if source.dtype == "complex64" else "CAST"
+        if first == "REAL" and output.dtype == "float32":
+            editor.replace([node], [Node(first, [source], [output])])
+        elif "complex64" in (source.dtype, output.dtype) and source.dtype != "float32":
+            real = source.like(source.shape, "float32")
+            editor.replace([node], [Node(first, [source], [real]), Node("CAST", [real], [output])])

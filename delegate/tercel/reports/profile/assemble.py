@@ -56,7 +56,7 @@ def _raised_to_fastest(peak: Peak, entries: Sequence[_Entry]) -> Peak:
     """Other work may have slowed the measurement. A direct product does every multiplication that it is counted for."""
     rates = dict(peak.giga_operations_per_second)
     for _, (work, *_), times, _ in entries:
-        is_product = work.backend in _ON_CPU and work.kernel.startswith("gemm")
+        is_product = work.backend in _ON_CPU and work.kernel.startswith("gemm") and "sparse" not in work.kernel
         if is_product and work.precision in rates and work.giga_operations and times.least:
             rates[work.precision] = max(rates[work.precision], work.giga_operations / times.least)
     return Peak(rates, peak.gigabytes_per_second)

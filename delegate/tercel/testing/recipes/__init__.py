@@ -3,7 +3,7 @@
 `check_backend` makes a model of each, and the fuzzer grows graphs of them.
 """
 
-from tercel.testing.recipes import detection, layers, movement, values
+from tercel.testing.recipes import detection, fourier, layers, movement, values
 from tercel.testing.recipes.registry import RECIPES
 
-__all__ = ["RECIPES", "detection", "layers", "movement", "values"]
+__all__ = ["RECIPES", "detection", "fourier", "layers", "movement", "values"]

@@ -3,6 +3,7 @@
 from typing import Any
 
 from tercel.graph.ir import Shape
+from tercel.ops.families.fourier import COMPLEX_PARTS
 from tercel.ops.operator import OPERATORS, Trait, ops_with
 from tercel.testing.maker import Maker
 from tercel.testing.recipes.registry import recipe
@@ -33,7 +34,7 @@ def unary(m: Maker) -> None:
     m.add(m.source(positive=m.op in _POSITIVE), **attrs)
 
 
-@recipe("CAST", "DEQUANTIZE", "QUANTIZE", *ops_with(Trait.READS_SHAPE))
+@recipe("CAST", "DEQUANTIZE", "QUANTIZE", *COMPLEX_PARTS, *ops_with(Trait.READS_SHAPE))
 def conversion(m: Maker) -> None:
     m.add(m.source(positive=m.op == "CAST"))  # a negative float has no unsigned value
 
