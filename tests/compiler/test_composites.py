@@ -11,6 +11,7 @@ from helpers.host_models import size_of, through_tflite
 from helpers.running import assert_close, check, delegated, noise, reference, run, unclaimed
 from helpers.saved_plans import assert_as_compiled, leading_rows, loading, reasons, save
 from helpers.spellings import rms_norm
+from tercel.backends.cpu_acc import CpuAcc
 from tercel.reports.observing import observe
 from tercel.tflite.model import Model, read_model
 from tercel.tflite.network import graph_of
@@ -127,6 +128,25 @@ def test_a_size_from_data_ends_a_segment_within_a_composite():
     net, x = start((6, 4))
     (rows,) = composite(net, lambda net, x: [leading_rows(net, net.op("TANH", x))], x)
     assert steps_of(net, net.dense(rows))
+
+
+def test_one_that_fails_to_compile_runs_on_cpu_ref(monkeypatch):
+    def lower(self, node, plan, honest=CpuAcc.lower):
+        if node.op == "SOFTMAX":
+            raise KeyError("bug")
+        honest(self, node, plan)
+
+    monkeypatch.setattr(CpuAcc, "lower", lower)
+    net, x = start((5, 8))
+    (y,) = composite(net, lambda net, x: halved(net, net.op("SOFTMAX", x, beta=1.0)), net.dense(x))
+    assert {(step.sources, step.backend) for step in steps_of(net, y)} == {((0,), "CpuAcc"), ((1,), "CpuRef")}
+
+
+@pytest.mark.usefixtures("gpu")
+def test_a_gpu_takes_the_operators_of_a_decomposition():
+    net, x = start()
+    (y,) = composite(net, lambda net, x: halved(net, net.conv(x)), x)
+    assert {step.backend for step in steps_of(net, y, options={"backends": "GpuAcc"})} == {"GpuAcc"}
 
 
 def test_one_is_declined_with_the_inner_reason():

@@ -187,3 +187,16 @@ def test_a_group_norm_follows_the_size_of_the_image(planes, requests):
         values = [noise((1, height, 4, 16))]
         assert_close(run(interpreter, values)[0], run(reference(net), values)[0])
     assert requests.count("compile") <= 3
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_any_axes_and_any_constants_give_right_answers(seed):
+    """Lengths repeat, so that a statistic or a gain along the wrong axis would still fit."""
+    random = np.random.default_rng(seed)
+    shape = tuple(random.choice([1, 3, 3, 8, 8], random.integers(3, 5)).tolist())
+    axes = [axis for axis in range(len(shape)) if random.random() < 0.5 and shape[axis] > 1]
+    net, x = start((*shape[:-1], 8))
+    axes = axes if np.prod([x.shape[axis] for axis in axes]) >= 8 else sorted({*axes, len(shape) - 1})
+    gain, offset = (net.noise(*(size if random.random() < 0.6 else 1 for size in x.shape)) for _ in range(2))
+    offset = net.noise(*gain.shape) if random.random() < 0.7 else offset
+    Compiled(net, NORMS[seed % len(NORMS)](net, x, axes, gain, offset))
