@@ -3,16 +3,14 @@
 
 namespace tercel::TERCEL_ISA {
 
-extern const KernelList kDetectionKernels, kIndexPoolKernels, kScatterKernels, kTopKKernels;
-extern const KernelList kAttentionKernels, kBilinearKernels, kCompactGemvKernels, kCopyKernels,
-    kDepthwiseKernels, kFloatLstmKernels, kFoldedGemmKernels, kGatherKernels, kGemmKernels, kInt16GemmKernels,
-    kInt16Stages, kIntegerLstmKernels, kLayerNormKernels, kMapKernels, kNearestKernels, kNormalizationKernels,
-    kPixelKernels, kPoolingKernels, kQuantizeRowsKernels, kRangeKernels, kReduceKernels, kSearchKernels,
-    kDequantizingGemmKernels, kQuadGemmKernels, kSoftmaxKernels, kSparseGemmKernels, kStripKernels,
-    kUnpackRowsKernels, kWinogradKernels;
-
-extern const KernelList kComplexStages, kFourierKernels, kKeyBlockKernels, kRotaryKernels,
-    kUpdateSliceKernels;
+extern const KernelList kFloatStages, kQuantizedStages, kScalarStages, kInt16Stages, kComplexStages,
+    kAttentionKernels, kBilinearKernels, kCompactGemvKernels, kCopyKernels, kDepthwiseKernels,
+    kDequantizingGemmKernels, kDetectionKernels, kFloatLstmKernels, kFoldedGemmKernels, kFourierKernels,
+    kGatherKernels, kGemmKernels, kIndexPoolKernels, kInt16GemmKernels, kIntegerLstmKernels, kKeyBlockKernels,
+    kLayerNormKernels, kMapKernels, kNearestKernels, kNormalizationKernels, kOutlierGemmKernels,
+    kPixelKernels, kPoolingKernels, kQuadGemmKernels, kQuantizeRowsKernels, kRangeKernels, kReduceKernels,
+    kRotaryKernels, kScatterKernels, kSearchKernels, kSoftmaxKernels, kSparseGemmKernels, kStripKernels,
+    kTopKKernels, kUnpackRowsKernels, kUpdateSliceKernels, kWinogradKernels;
 
 // The stages come first, where StageFunction finds them soonest.
 extern const KernelList* const kKernelLists[] = {
@@ -26,37 +24,38 @@ extern const KernelList* const kKernelLists[] = {
     &kCompactGemvKernels,
     &kCopyKernels,
     &kDepthwiseKernels,
+    &kDequantizingGemmKernels,
+    &kDetectionKernels,
     &kFloatLstmKernels,
     &kFoldedGemmKernels,
+    &kFourierKernels,
     &kGatherKernels,
     &kGemmKernels,
+    &kIndexPoolKernels,
+    &kInt16GemmKernels,
     &kIntegerLstmKernels,
+    &kKeyBlockKernels,
     &kLayerNormKernels,
     &kMapKernels,
     &kNearestKernels,
     &kNormalizationKernels,
+    &kOutlierGemmKernels,
     &kPixelKernels,
     &kPoolingKernels,
+    &kQuadGemmKernels,
     &kQuantizeRowsKernels,
+    &kRangeKernels,
     &kReduceKernels,
+    &kRotaryKernels,
+    &kScatterKernels,
     &kSearchKernels,
     &kSoftmaxKernels,
     &kSparseGemmKernels,
     &kStripKernels,
-    &kUnpackRowsKernels,
-    &kWinogradKernels,
-    &kRangeKernels,
-    &kDequantizingGemmKernels,
-    &kQuadGemmKernels,
-    &kInt16GemmKernels,
-    &kKeyBlockKernels,
-    &kRotaryKernels,
-    &kUpdateSliceKernels,
-    &kDetectionKernels,
-    &kIndexPoolKernels,
-    &kScatterKernels,
     &kTopKKernels,
-    &kFourierKernels,
+    &kUnpackRowsKernels,
+    &kUpdateSliceKernels,
+    &kWinogradKernels,
     nullptr,
 };
 extern const int kVectorLanes = kLanes;

@@ -36,6 +36,9 @@ constexpr std::pair<const char*, const char*> kOptimizationTable[] = {
      "Keeps the int8 weights of a large layer at 8 bits, and int8 or int4 weights behind a DEQUANTIZE as "
      "they are. "
      "They are widened in the cache as the layer runs."},
+    {"outliers",
+     "On x86 without VNNI, multiplies a large dynamic-range FULLY_CONNECTED layer as bytes, and its few "
+     "large inputs apart. The results are the same bits."},
     {"rotary", "Runs the operators of a rotary position embedding as one step."},
     {"shape-ranges",
      "Makes one plan for a range of shapes, once a second shape has come. Without it, each new shape is "

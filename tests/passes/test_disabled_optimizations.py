@@ -29,6 +29,11 @@ def _behind_dequantize(net, x):
     return net.op("FULLY_CONNECTED", x, net.op("DEQUANTIZE", stored), None)
 
 
+def _dynamic_range(net, x):
+    stored = net.constant(noise((256, 512), dtype="int8"), (0.01, 0), dtype="int8")
+    return net.op("FULLY_CONNECTED", x, stored, None, asymmetric_quantize_inputs=True)
+
+
 def _causal(net, x):
     mask = np.triu(np.full((80, 80), -np.inf, np.float32), 1)
     return plain_attention(net, x, x, x, lambda scores: net.op("ADD", scores, mask))
@@ -48,6 +53,7 @@ CASES = {
     "layer-norm": (ROWS, lambda net, x: keras_norm(net, x, [2], net.noise(32), net.noise(32))),
     "loop-rewrites": ((5, 2, 8), lambda net, x: keras_rnn(net, x)[0]),
     "narrow-weights": ((5, 512), _behind_dequantize),
+    "outliers": ((5, 512), _dynamic_range),
     "rotary": (ROWS, lambda net, x: swapping_rotary(net, x, net.noise(40, 32), net.noise(40, 32))),
     "shared-channels": (IMAGE, lambda net, x: net.conv(net.concat(net.conv(x), net.conv(x, 16)))),
     "skipped-keys": ((1, 80, 2, 8), _causal),
@@ -63,6 +69,7 @@ CASES = {
 KERNELS = {
     "compact-weights": "gemv_compact_float32",
     "folded-depth": "gemm_folded_float32",
+    "outliers": "gemm_outliers_dynamic",
     "sparse-weights": "gemm_sparse_float32",
 }
 

@@ -2,6 +2,7 @@
 #include "kernels/common/across_vectors.h"
 #include "kernels/common/builtin_rounding.h"
 #include "kernels/common/row_range.h"
+#include "kernels/products/outliers.h"
 
 namespace tercel::TERCEL_ISA {
 namespace {
@@ -9,9 +10,10 @@ namespace {
 // Each row's scale is written `scale_repeats` times: once for each output pixel that depends on it.
 // For a result of bytes so is its zero point, and `offset` is added to both.
 // `as_builtin` asks for the arithmetic of TFLite's own kernels, whose ties fall otherwise than XNNPACK's.
+// Rows with outliers are `out_stride` bytes apart, and need scratch for a row of int16 and a vector.
 TERCEL_ARGS(QuantizeRowsArgs, {
   Ref in, out, scales, zero_points;
-  Int rows, columns, task_rows, scale_repeats, offset, as_builtin;
+  Int rows, columns, task_rows, scale_repeats, offset, as_builtin, out_stride;
 });
 
 // Of a vector of rows. A value's step is round(value * inverse).
@@ -47,7 +49,7 @@ TERCEL_INLINE void RoundRow(const float* in, Int columns, float inverse, int32_t
   if (c < columns) put(round(LoadFirst(in + c, columns - c)), c, columns - c);
 }
 
-template <class Out>
+template <class Out, bool kOutliers = false>
 void QuantizeRows(const QuantizeRowsArgs& args, const Task& task) {
   const Int columns = args.columns, repeats = args.scale_repeats, first = task.index * args.task_rows;
   const Int end = Min(first + args.task_rows, args.rows);
@@ -57,9 +59,10 @@ void QuantizeRows(const QuantizeRowsArgs& args, const Task& task) {
   for (Int block = first; block < end; block += block_rows) {
     const Int rows = Min(block_rows, end - block);
     const float* in = task.At<const float>(args.in) + block * columns;
-    Out* out = task.At<Out>(args.out) + block * columns;
     const auto chosen = args.as_builtin ? RowQuantizations{} : ChooseQuantizations(in, rows, columns);
-    for (Int r = 0; r < rows; ++r, in += columns, out += columns) {
+    for (Int r = 0; r < rows; ++r, in += columns) {
+      Out* const out =
+          kOutliers ? reinterpret_cast<Out*>(task.scratch) : task.At<Out>(args.out) + (block + r) * columns;
       const auto builtin = args.as_builtin ? ChooseQuantization(in, columns, true) : RowQuantization{};
       const float scale = args.as_builtin ? builtin.scale : chosen.scales[r];
       const int32_t zero_point = args.as_builtin ? builtin.WholeZeroPoint() : chosen.zero_points[r];
@@ -74,9 +77,13 @@ void QuantizeRows(const QuantizeRowsArgs& args, const Task& task) {
       };
       args.as_builtin ? RoundRow(in, columns, builtin, put)
                       : RoundRow(in, columns, chosen.inverses[r], zero_point, put);
+      int32_t stored_zero_point = zero_point + offset;
+      if constexpr (kOutliers)
+        stored_zero_point =
+            -SplitOffOutliers(out, columns, task.At<char>(args.out) + (block + r) * args.out_stride);
       for (Int pixel = (block + r) * repeats; pixel < (block + r + 1) * repeats; ++pixel) {
         task.At<float>(args.scales)[pixel] = scale;
-        if (sizeof(Out) == 1) task.At<int32_t>(args.zero_points)[pixel] = zero_point + offset;
+        if (args.zero_points.bits) task.At<int32_t>(args.zero_points)[pixel] = stored_zero_point;
       }
     }
   }
@@ -86,6 +93,9 @@ constexpr Kernel kKernels[] = {
     {"quantize_rows_int8", Entry<QuantizeRowsArgs, QuantizeRows<int8_t>>, kQuantizeRowsArgsLayout},
     {"quantize_rows_int16", Entry<QuantizeRowsArgs, QuantizeRows<int16_t>>, kQuantizeRowsArgsLayout},
     {"quantize_rows_float32", Entry<QuantizeRowsArgs, QuantizeRows<float>>, kQuantizeRowsArgsLayout},
+#ifdef TERCEL_HAS_OUTLIERS
+    {"quantize_rows_outliers", Entry<QuantizeRowsArgs, QuantizeRows<int16_t, true>>, kQuantizeRowsArgsLayout},
+#endif
 };
 
 }  // namespace

@@ -12,7 +12,7 @@ import numpy as np
 
 from tercel.backends.cpu_acc.epilogue import epilogue_table, per_channel
 from tercel.backends.cpu_acc.geometry import Geometry
-from tercel.backends.cpu_acc.products.input_rounding import quantize_rows
+from tercel.backends.cpu_acc.products.input_rounding import OUTLIERS, bytes_with_outliers, quantize_rows
 from tercel.backends.cpu_acc.products.kernel_choice import (
     ProductKernel,
     choose_product_kernel,
@@ -179,7 +179,7 @@ def _rounded_input(
     work: CpuWork, product: Product, chosen: ProductKernel, summed: Constant | None
 ) -> tuple[Ref, dict[str, Word]]:
     """A dynamic-range layer's input, and what its epilogue needs to undo the rounding."""
-    dtype = "int8" if chosen.takes_bytes else "int16"
+    dtype = OUTLIERS if chosen.has_outliers else "int8" if chosen.takes_bytes else "int16"
     node, (rows, depth), offset = work.node, product.ranges, chosen.input_offset
     add_step = functools.partial(quantize_rows, work, product.source, rows, depth, dtype, offset)
     if node.op == "FULLY_CONNECTED" and not node.input().is_variable:  # such as those for Q, K and V
@@ -253,6 +253,9 @@ def add_product(work: CpuWork, product: Product, remark: str) -> None:
         _rounded_input(work, product, chosen, summed) if arithmetic == "dynamic" else (product.source, {})
     )
 
+    if chosen.has_outliers:
+        product = dataclasses.replace(product, in_stride=bytes_with_outliers(product.channels))
+
     staged_width = window.x.reach if is_staged else 0
     pixel_items = product.channels if is_staged else product.in_stride
     runs = _runs(product, window, (staged_width or geometry.x.length) * pixel_items, pixel_items)
@@ -261,7 +264,7 @@ def add_product(work: CpuWork, product: Product, remark: str) -> None:
     is_sparse = chosen.name == SPARSE_KERNEL
     panels = chosen.panels(product.filters, work.isa)
     depth = len(runs.offsets) * round_up(run_items, chosen.fold)
-    if chosen.is_one_block:
+    if chosen.is_one_block or chosen.has_outliers:
         block_depth = len(runs.offsets) * round_up(run_items, 4)
     elif chosen.unpacks:
         in_registers = value_bytes < 4 and hint(geometry.y.output * geometry.x.output) <= _FEW_ROWS

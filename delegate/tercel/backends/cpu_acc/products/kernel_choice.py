@@ -23,6 +23,7 @@ _SAFE_DEPTH = 1 << 15  # so many products of 9-bit values fit 32 bits
 _SAFE_INT16_DEPTH = 512  # so many of int16 by int8 values come to 2**31 at most
 _BITS_BELOW_HALF = 0x1FFF  # of a float32
 _DEEPEST_FOLD = 768  # items: a folded product is one block
+_OUTLIER_KERNEL = "gemm_outliers_dynamic"
 # What a dot-product kernel adds to its inputs, to make them unsigned.
 _DOT_OFFSETS = {"dot": 0, "unsigned_dot": 128}
 
@@ -51,9 +52,14 @@ class ProductKernel(NamedTuple):
         """Whether its sums are floats, which have had the scale of each block of the weights."""
         return self.name.endswith("_blocks")
 
+    @property
+    def has_outliers(self) -> bool:
+        return self.name == _OUTLIER_KERNEL
+
     def run_multiple(self, isa: InstructionSet) -> int:
         """Each run of input is read up to a multiple of this many values. The weights past its end are zero."""
-        return max(isa.kernels[self.name].tile_depth // self.fold, 4 // self.value_bytes << self.has_nibbles)
+        items = 2 if self.has_nibbles or self.has_outliers else 1
+        return max(isa.kernels[self.name].tile_depth // self.fold, 4 // self.value_bytes * items)
 
     @property
     def is_one_block(self) -> bool:
@@ -148,6 +154,9 @@ def choose_product_kernel(work: CpuWork, rows: int, depth: int) -> ProductKernel
         return ProductKernel(f"{dot}_{arithmetic}", 1, "int8", _DOT_OFFSETS[dot])
     fits_bytes = weights.affine.zero_point == 0  # else the weights need 9 bits
     if fits_bytes and stays_narrow(work, weights):
+        has_rows = arithmetic == "dynamic" and work.node.op == "FULLY_CONNECTED"
+        if has_rows and _OUTLIER_KERNEL in work.isa.kernels and work.options.allows("outliers"):
+            return ProductKernel(_OUTLIER_KERNEL, 1, "int8")
         return ProductKernel(f"gemm_narrow_{arithmetic}", 2, "int8", unpacks=True)
     if fits_bytes and is_one_row:
         if _has_compact_weights(work):
@@ -184,6 +193,8 @@ def pack_weights(work: CpuWork, chosen: ProductKernel, panels: Panels, filters: 
     multiple = chosen.run_multiple(isa) * chosen.fold
     layout = chosen.weight_dtype, run, multiple, isa.kernels[chosen.name].tile_depth
     zero_point = work.node.input(1).affine.zero_point if chosen.takes_bytes else 0
+    if chosen.has_outliers:
+        filters = filters.derive_each("plus 128", lambda values: values.astype(np.int8, copy=False) ^ np.int8(-128))
     if not zero_point:
         unit = chosen.has_nibbles * isa.lanes * 4 // chosen.value_bytes  # the values in a vector
         members: dict[str, Word] = {"weights": plan.weights(panels.pack_values(filters, *layout, unit))}

@@ -94,6 +94,13 @@ def _task_rows(work: CpuWork, groups: int, rows: int, cycles: float) -> int:
     return divide_up(rows, larger(for_threads, smaller(divide_up(tasks, groups), rows // _LEAST_TASK_ROWS)))
 
 
+def _block_rows(work: CpuWork, keys: int, values: int) -> int:
+    if keys * values <= _SMALL_HEAD_VALUES:
+        return _BLOCK_ROWS
+    fitting = work.target.l2_bytes // (3 * 4 * keys) // _BLOCK_ROWS  # the scores leave most of L2 to K and V
+    return min(max(fitting, 2) * _BLOCK_ROWS, work.isa.kernels["attention_float32"].tile_rows)
+
+
 def lower_attention(work: CpuWork) -> None:
     node, lanes, kernel = work.node, work.isa.lanes, work.isa.kernels["attention_float32"]
     (q, k, v, out), stages = node.attrs["views"], node.attrs["stages"]
@@ -105,8 +112,7 @@ def lower_attention(work: CpuWork) -> None:
     packs = hint(rows) > _MOST_UNPACKED_ROWS or not is_dense
     cycles = (multiply_adds / 2 + heads * queries * keys * 8) / lanes
     task_rows = _task_rows(work, groups, rows, cycles) if packs else rows
-    is_small = hint(keys * (depth + width)) <= _SMALL_HEAD_VALUES
-    block_rows = smaller(task_rows, _BLOCK_ROWS if is_small else kernel.tile_rows)
+    block_rows = smaller(task_rows, _block_rows(work, hint(keys), hint(depth + width)))
     score_stride = round_up(keys, 2 * lanes) + 3 * lanes  # two vectors of padding, and an odd number in all
     floats = (
         block_rows * depth,
