@@ -31,6 +31,9 @@ class Flow(Net):
         self._entries[key] = Flow(self)
         return self._entries[key]
 
+    def rename_signature(self, key):
+        self._entries[key] = self._entries.pop("serving_default")
+
     def subgraph(self, function, arguments):
         inner = Flow(self)
         parameters = [inner.input(self._shape(each), each.dtype, quantization=each.quantization) for each in arguments]

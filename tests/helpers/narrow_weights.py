@@ -70,6 +70,8 @@ def add_narrow_products(network, filters, depth, formats=(*INT4, *BLOCKS[::3])):
         x, stored = network.input((count, depth)), network.input((count, depth), "int8", quantization=(0.02, -3))
         network.output(network.op("FULLY_CONNECTED", x, weights, noise((filters,))))
         network.output(network.op("FULLY_CONNECTED", x, network.op("DEQUANTIZE", weights), None))
+        if form == Format("int8", "tensor"):
+            network.output(network.op("BATCH_MATMUL", x, weights, adj_y=True))
         if not weights.block_size:
             network.output(network.op("FULLY_CONNECTED", stored, weights, None, quantization=(0.01 * depth**0.5, 5)))
     return network

@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from helpers.language_models import counting_model
 from helpers.layers import convolution
 from helpers.running import ROOT
 
@@ -59,3 +60,12 @@ def test_ablation_times_only_the_plans_that_change(tmp_path):
     assert {"default", "winograd"} <= results.keys()
     assert not {"batch-norm", "folded-padding"} & results.keys()
     assert all(speed["median_ms"] > 0 for speed in results.values())
+
+
+def test_a_language_model_is_timed_on_its_prompt_and_on_each_token(tmp_path):
+    (tmp_path / "small.tflite").write_bytes(counting_model(40))
+    command = [sys.executable, BENCHMARKS / "language.py", "small.tflite", "--seconds", "0.01", "--json", "out"]
+    subprocess.run(command, cwd=tmp_path, capture_output=True, timeout=300, check=True)
+    engines = json.loads((tmp_path / "out").read_text())["engines"]
+    assert list(engines) == ["stock, small", "tercel, small"]
+    assert all(each["prompt_ms"] > 0 < each["token_ms"] < each["call_ms"] for each in engines.values())

@@ -10,14 +10,15 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from helpers.language_models import counting_model
 from helpers.running import ROOT
 from tercel import Network
 from tercel.commands.explain.function import explain
 
 
-def run(script, *arguments):
+def run(script, *arguments, typed=None):
     command = [sys.executable, ROOT / "examples" / script, *arguments]
-    return subprocess.run(command, capture_output=True, text=True, check=False)
+    return subprocess.run(command, input=typed, capture_output=True, text=True, check=False)
 
 
 def test_the_change_is_two_lines():
@@ -73,6 +74,21 @@ def test_a_photo_is_classified_with_local_weights(tmp_path):
 
     done = run("classify_photo.py", tmp_path / "config.json", "--folder", tmp_path)
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+
+
+@pytest.mark.runtime("ai-edge-litert")
+def test_a_chat_goes_on_until_the_cache_is_full(tmp_path, monkeypatch):
+    library = pytest.importorskip("tokenizers", "1", reason="the example needs tokenizers 1, and so Python 3.11")
+    words = ["<|im_end|>", "<|im_start|>", "user", "what", "assistant", "one", "two", "three"]
+    tokenizer = library.Tokenizer(library.models.WordLevel({word: number for number, word in enumerate(words)}, "what"))
+    tokenizer.pre_tokenizer = library.pre_tokenizers.Whitespace()
+    tokenizer.add_special_tokens(words[:2])
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    (tmp_path / "model.tflite").write_bytes(counting_model(len(words), room=25))
+    monkeypatch.setenv("TERCEL_DISABLE_TFLITE_RUNTIME_FALLBACK", "true")
+    done = run("chat.py", tmp_path / "model.tflite", typed="what\n" * 3)
+    assert done.stdout == "> one two three\n" * 2 + "> "
+    assert done.stderr.endswith("The model's cache of 25 tokens is full.\n")
 
 
 def code_in(page):

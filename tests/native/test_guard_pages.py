@@ -28,7 +28,17 @@ from tercel.reports.observing import observe
 from tercel.testing.lstm import Cell
 
 # The table has these only to publish the layout of a struct.
-LAYOUTS = ("copy_axis", "epilogue", "gemm_matrix", "lstm_float_cell", "lstm_integer_cell", "lstm_matrix", "map_view")
+LAYOUTS = (
+    "rotary_axis",
+    "update_axis",
+    "copy_axis",
+    "epilogue",
+    "gemm_matrix",
+    "lstm_float_cell",
+    "lstm_integer_cell",
+    "lstm_matrix",
+    "map_view",
+)
 LAYOUTS += (
     "chain_link",
     "chain_read",

@@ -12,6 +12,7 @@ from helpers.quantized_models import layer
 from helpers.running import check, delegated, noise
 from helpers.sound import short_time_transform
 from helpers.spellings import keras_norm, plain_attention, swapping_rotary
+from tercel.backends.cpu_acc.products.kernel_choice import dot_product_of
 from tercel.options.table import OPTIMIZATIONS, RETIRED_OPTIMIZATIONS
 from tercel.plan.machine import instruction_set
 from tercel.reports.observing import observe
@@ -30,7 +31,7 @@ def _behind_dequantize(net, x):
 
 
 def _dynamic_range(net, x):
-    stored = net.constant(noise((256, 512), dtype="int8"), (0.01, 0), dtype="int8")
+    stored = net.constant(np.maximum(noise((256, 512), dtype="int8"), -127), (0.01, 0), dtype="int8")
     return net.op("FULLY_CONNECTED", x, stored, None, asymmetric_quantize_inputs=True)
 
 
@@ -95,6 +96,7 @@ def _changes_the_plan(model, options, names):
 def test_the_plan_changes_and_the_answers_stay_right(name, cpu_acc):
     model = _model(name)
     applies = name not in KERNELS or KERNELS[name] in instruction_set(cpu_acc["isa"]).kernels
+    applies &= name != "outliers" or not dot_product_of(instruction_set(cpu_acc["isa"]))
     assert _changes_the_plan(model, cpu_acc, name) == applies
     for names in (name, ",".join(OPTIMIZATIONS)):
         check(model, cpu_acc | {"disabled-optimizations": names})
