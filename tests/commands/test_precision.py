@@ -1,20 +1,20 @@
 """`precision` finds the faults that are planted in the backend, and none where there are none."""
 
+import functools
 import math
 
 import numpy as np
 import pytest
 
 import tercel
+from helpers.faults import plant_fault
 from helpers.host_models import branching, dense, loop, mixed, size_of, unique
 from helpers.lstm_states import ARITHMETICS
 from helpers.narrow_weights import BLOCKS, INT4, add_look_up
 from helpers.running import RUNTIME, noise
-from tercel.backends.cpu_acc import CpuAcc
 from tercel.cli.arguments import parse_arguments
 from tercel.commands.precision import terminal as command
 from tercel.commands.precision.function import precision
-from tercel.graph.ir import Node
 from tercel.harness import probe
 from tercel.harness.session import REFERENCE
 from tercel.plan import builder
@@ -60,19 +60,7 @@ def wrong_order(values):
 
 @pytest.fixture
 def plant(monkeypatch):
-    """Spoils the output of the compiled nodes for whose sources `when` holds."""
-    lower = CpuAcc.lower
-
-    def plant(spoil, when):
-        def faulty(self, node, plan):
-            lower(self, node, plan)
-            if when(sorted(node.sources)):
-                step = Node("FAULT", node.outputs, node.outputs, sources=node.sources, backend=node.backend)
-                plan.add_callback(step, lambda inputs: [spoil(inputs[0])])
-
-        monkeypatch.setattr(CpuAcc, "lower", faulty)
-
-    return plant
+    return functools.partial(plant_fault, monkeypatch)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

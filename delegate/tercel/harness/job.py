@@ -13,6 +13,8 @@ from tercel.harness.data.sizes import Shapes, Sizes, has_range, refuse_ranges
 from tercel.harness.session import STOCK, Feed, Port, RunError, Session, make_delegate
 from tercel.tflite.model import Model, read_model
 
+# A rewritten model is not the user's, so it is neither drawn nor profiled, and does not repeat the warnings.
+QUIET = {"serialize-to-dot": "", "enable-internal-profiling": False, "logging-severity": "error"}
 _SAMPLES = 4
 # Integers may be indices, sizes or divisors. The first of these ranges that stock accepts is used.
 _INTEGER_RANGES = (None, (0, 1), (1, 1), (0, 0))

@@ -30,6 +30,7 @@ class OutputDifference:
     magnitude: float  # stock's largest finite value, in the same unit
     not_finite: int  # how many of stock's values are NaN or infinite
     problem: str  # empty if it agrees
+    note: str = ""  # why it agrees although it is over the limits
 
 
 def judge(name: str, ours: Sequence[Array], witnesses: Sequence[Sequence[Array]], step: float) -> OutputDifference:

@@ -151,8 +151,8 @@ def _speed_verdict(result: tool.Comparison) -> tuple[str, str]:
 
 
 def _difference(output: OutputDifference) -> str:
-    if output.problem:
-        return output.problem
+    if output.problem or output.note:
+        return output.problem or output.note
     if output.unit == "share":
         text = f"{output.largest:.2%} of values differ (TFLite's own kernels: {output.within_tflite:.2%})"
     elif output.unit == "steps":

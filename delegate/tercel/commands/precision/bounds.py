@@ -28,6 +28,7 @@ from tercel.numerics.contract import (
 from tercel.numerics.quantization import dequantize
 from tercel.ops.accuracy import CALL_SUBGRAPHS, PASS_OVER_NAN, may_cancel, rounds_as_stock
 from tercel.ops.evaluation import evaluate
+from tercel.ops.families.detection import DETECTION
 from tercel.ops.operator import OPERATORS, Operands, Trait, has_trait, operands_of
 
 
@@ -119,6 +120,8 @@ class Contract:
         strays = actual.reshape(-1)[gaps > allowed]
         if node.op in PASS_OVER_NAN and any(np.isnan(x).any() for x in floats):
             return "tercel always passes over NaN, and TFLite does not"
+        if node.op == DETECTION:
+            return self._excuse_detections(node, run, tensor, allowed)
         is_winograd = uses_winograd(step.kernel for step in run.steps.get(index, ()))
         if is_winograd and not all((np.abs(x) <= magnitude(x)).all() for x in floats):
             return "Winograd spreads NaN and infinity over a tile"
@@ -137,6 +140,15 @@ class Contract:
             may_overflow = node.op == "DIV" or np.isin(strays, (limits.min, limits.max)).all()
             if may_overflow and largest_difference(actual, self._exact().get(tensor, expected)) <= allowed:
                 return "the reference kernel overflows, and tercel follows exact arithmetic"
+        return ""
+
+    def _excuse_detections(self, node: Node, run: Run, tensor: int, allowed: float) -> str:
+        scores, count = indices(node.outputs[2:])
+        used = run.values[scores] != 0
+        has_same_scores = np.array_equal(run.values[scores][used], self._reference[scores][used])
+        is_exact = largest_difference(run.values[tensor], self._exact().get(tensor, self._reference[tensor])) <= allowed
+        if is_exact and has_same_scores and run.values[count] == self._reference[count]:
+            return "TFLite leaves old values in unused rows, or orders equal scores in another way"
         return ""
 
     def _excuse_rounding(self, node: Node, run: Run, allowed: float) -> str:

@@ -13,14 +13,11 @@ from tercel.commands.precision.fused_steps import GroupJudge, GroupPrecision, st
 from tercel.commands.precision.tensor_statistics import Statistics, statistics
 from tercel.graph.ir import Shape
 from tercel.harness.data.sizes import Shapes
-from tercel.harness.job import Job
+from tercel.harness.job import QUIET, Job
 from tercel.harness.probe import Probe, Values, indices
 from tercel.harness.session import BUILTIN, REFERENCE, STOCK, RunError
 from tercel.reports.profile.rows import TFLITE
 from tercel.tflite.model import Model
-
-# The rewritten models are not the user's, so they are neither drawn nor profiled, and do not repeat its warnings.
-_QUIET = {"serialize-to-dot": "", "enable-internal-profiling": False, "logging-severity": "error"}
 
 
 @dataclass(frozen=True)
@@ -84,7 +81,7 @@ def precision(
     probe = Probe(job.model, signature)
     every, graph = probe.producers, probe.graph
     original = None if against is None else Job(against, signature=signature)
-    quiet = {**job.options, **_QUIET}
+    quiet = {**job.options, **QUIET}
 
     plan = probe.run(feed, (), options=job.options)
     kept = probe.run(feed, every, options=quiet).values
