@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from helpers.compiling import compiled_plans
+from helpers.detecting import add_detection, add_pooling_pair, anchors_for
 from helpers.graphs import Net, start
 from helpers.host_models import assert_agrees, dense, size_of, unique
 from helpers.quantized_models import layer
@@ -40,6 +41,25 @@ def test_one_plan_serves_many_shapes(cpu_acc):
     plans = _plans_for(interpreter, dense(), *(noise((rows, 8)) for rows in (20, *range(21, 60, 3), 12, 20)))
     assert [bool(plan.tape.free) for plan in plans[-2:]] == [False, True]
     assert plans[-1].key == [(21, 8)]
+
+
+def test_one_plan_serves_rankings_and_scatters_of_many_sizes():
+    net = Net()
+    net.output(*add_detection(net, 8, 3, anchors="input"))
+    image, k = net.input((1, 8, 8, 40)), net.input((), "int32")
+    values, indices = net.multi_op("TOPK_V2", image, k, shapes=[(1, 8, 8, -1)] * 2)
+    sizes = net.op("PACK", size_of(net, image, 3))
+    net.output(net.op("SCATTER_ND", net.op("EXPAND_DIMS", indices, 4), values, sizes, shape=(-1,)))
+    net.output(net.op("ONE_HOT", indices, k, 1.0, 0.0, axis=1, shape=(-1,) * 5), *add_pooling_pair(net, image))
+    interpreter, counts = delegated(net), []
+    for n in range(20, 40, 3):
+        inputs = [noise((1, n, 4)), noise((1, n, 4), 1), anchors_for(n), noise((1, n, n + 1, 2 * n))]
+        inputs.append(np.array(n - 9, np.int32))
+        with compiled_plans() as plans:
+            outputs = run(interpreter, inputs)
+        counts.append(len(plans))
+        assert_same_bits(outputs, run(delegated(net, EXACT), inputs))
+    assert not any(counts[2:])
 
 
 def test_a_shape_outside_the_range_gets_another_plan():

@@ -72,7 +72,7 @@ def add_every_ranking(network, width):
         network.output(*network.multi_op("TOPK_V2", rows, 3), *network.multi_op("TOPK_V2", rows, 20 + width))
     for dtype in ("float32", "int8", "int32", "int64", "bool"):
         network.output(network.op("SCATTER_ND", [[3], [0], [3]], network.input((3, width), dtype), [4, width]))
-        on_and_off = network.input((), dtype), network.input((), dtype)
+        on_and_off = network.input((1,), dtype), network.input((1,), dtype)
         network.output(network.op("ONE_HOT", np.int64([0, width, -1, width - 1]), width, *on_and_off, axis=-1))
         network.output(network.op("ONE_HOT", np.arange(64 + width, dtype=np.int32) % 3, 2, *on_and_off, axis=0))
     for dtype in ("float32", "uint8"):

@@ -9,6 +9,7 @@ import pytest
 
 import tercel
 from helpers.c_programs import build, run_example
+from helpers.detecting import add_pooling_pair
 from helpers.flow import Flow
 from helpers.graphs import Net
 from helpers.host_models import dense, flattened, framed, loop, mixed, sized_at_run_time, through_tflite, with_xnnpack
@@ -83,6 +84,14 @@ def test_a_saved_plan_runs(name, run_in_c, compile_plan):
     assert result.needs_python is None
     assert result.claimed > 0
     assert f"claimed {result.claimed} of {result.operators} operators" in run_in_c(STATIC_MODELS[name]())[-1]
+
+
+@pytest.mark.runtime("ai-edge-litert")
+def test_a_saved_plan_runs_operators_that_only_xnnpack_has(run_in_c, compile_plan):
+    net = Net()
+    net.output(*add_pooling_pair(net, net.input((1, 4, 6, 5))))
+    compile_plan(net)
+    assert "claimed 2 of 2 operators" in run_in_c(net)[-1]
 
 
 @pytest.mark.parametrize("make", [dense, mixed])

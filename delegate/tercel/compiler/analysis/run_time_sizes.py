@@ -7,13 +7,17 @@ must therefore know beforehand. What TFLite folds depends on its version, so dou
 from __future__ import annotations
 
 from tercel.graph.subgraph import Subgraph
-from tercel.ops.builtins import SIZED_BY_SHAPES
+from tercel.ops.builtins import BUILTIN_OPERATORS, SIZED_BY_SHAPES
+from tercel.ops.families.detection import DETECTION
 from tercel.ops.operator import OPERATORS
 
 
 def why_dynamic(subgraph: Subgraph) -> str:
     """Empty if every tensor surely has its size once the inputs have theirs."""
     for index, node in subgraph.nodes.items():
+        # For such a delegate TFLite first prepares its own kernels, and the C library has no other custom one.
+        if node.op not in BUILTIN_OPERATORS and node.op != DETECTION:
+            return f"operator {index} {node.op} may have no kernel in TFLite"
         sizing = OPERATORS[node.op].shape_inputs if node.op in OPERATORS else ()
         if (
             (node.op not in OPERATORS and node.op not in SIZED_BY_SHAPES)
