@@ -28,9 +28,13 @@ def hard_rows(depth):
     normal, at = noise((depth,)), np.arange(depth)
     extremes = [np.where(at // period % 2, 1, -1) for period in (1, 2, 4, 8)]
     # Fours that add up to just under and just over the limit, on a range that makes each step 1.
-    edges = [np.r_[-128, 127, np.resize([32, 32, -32, -32, 32, last, -32, -last], depth - 2)] for last in (30, 31, 32)]
+    fours = [np.resize([32, 32, -32, -32, 32, last, -32, -last, *[0] * 40], depth - 2) for last in (30, 31, 32)]
+    edges = [np.r_[-128, 127, each] for each in fours]
     skewed = [abs(normal), -abs(normal), np.maximum(normal, 0) ** 3, 1 + normal / 100, 1.0 * (at % 97 > 0)]
-    return np.array([normal, *extremes, *edges, *skewed, 0 * normal, np.where(at == 3, np.nan, normal)], np.float32)
+    few = [np.where(at % 40 < 4, each, normal / 50) for each in extremes]  # too few to crowd the row
+    return np.array(
+        [normal, *few, *extremes, *edges, *skewed, 0 * normal, np.where(at == 3, np.nan, normal)], np.float32
+    )
 
 
 @pytest.mark.parametrize(("depth", "filters"), [(512, 256), (1001, 133), (70, 1900), (16390, 9)])

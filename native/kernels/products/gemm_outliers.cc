@@ -28,19 +28,60 @@ TERCEL_INLINE void AddEightProducts(I32& sum, I32 first_weights, I32 first, I32 
       : "v"(first_weights), "v"(first), "v"(second_weights), "v"(second), "vm"(1 + I16{}));
 }
 
-template <int kRows, int kVectors>
-__attribute__((noinline)) void MultiplyTile(const Panel& panel, Int row, const char*& ahead, Int ahead_step) {
+// The shuffle that widens the first two bytes of each lane, or the last two.
+TERCEL_INLINE I32 Widening(int half) {
+  return (LaneNumbers() & 3) * 0x00040004 + int32_t(0x80018000) + half * 0x00020002;
+}
+
+TERCEL_INLINE I32 Widened(I32 bytes, I32 shuffle) {
+  I32 pairs;
+  asm("vpshufb %2, %1, %0" : "=v"(pairs) : "v"(bytes), "vm"(shuffle));
+  return pairs;
+}
+
+TERCEL_INLINE const RowTail* TailOf(const Panel& panel, Int row) {
+  return reinterpret_cast<const RowTail*>(panel.rows[row] + 4 * panel.depth);
+}
+
+// Rows of one kind that wait for a tile.
+struct Queue {
+  static constexpr int kFull = 4;
+
+  Int rows[kFull];
+  int count = 0;
+};
+
+template <int kRows, int kVectors, bool kIsCrowded>
+__attribute__((noinline)) void MultiplyTile(const Panel& panel, const Queue& queue, const char*& ahead,
+                                            Int ahead_step) {
+  if constexpr (kRows > 1) {
+    if (queue.count < kRows)
+      return MultiplyTile<kRows - 1, kVectors, kIsCrowded>(panel, queue, ahead, ahead_step);
+  }
   constexpr Int kRowBytes = kVectors * kVectorBytes;
   I32 tile[kRows][kVectors] = {};
   const char* rows[kRows];
-  TERCEL_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = panel.rows[row + r];
+  TERCEL_UNROLL for (int r = 0; r < kRows; ++r) rows[r] =
+      kIsCrowded ? reinterpret_cast<const char*>(TailOf(panel, queue.rows[r]) + 1)
+                 : panel.rows[queue.rows[r]];
   const char *weights = panel.weights, *next = ahead;
   for (Int offset = 0, end = 4 * panel.depth; offset != end;
        offset += 8, weights += 2 * kRowBytes, next += ahead_step) {
     I32 vectors[2 * kVectors];
-    TERCEL_UNROLL for (int v = 0; v < 2 * kVectors; ++v) vectors[v] = LoadAs<I32>(weights + v * kVectorBytes);
     TERCEL_UNROLL for (Int line = 0; line < 2 * kRowBytes; line += kCacheLineBytes)
         __builtin_prefetch(next + line, 0, 2);
+    if constexpr (kIsCrowded) {
+      TERCEL_UNROLL for (int pair = 0; pair < 4; ++pair) {
+        TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) vectors[v] =
+            Widened(LoadAs<I32>(weights + pair / 2 * kRowBytes + v * kVectorBytes), Widening(pair % 2));
+        TERCEL_UNROLL for (int r = 0; r < kRows; ++r) {
+          const I32 values = SplatPair(rows[r] + 2 * offset + 4 * pair);
+          TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) AddPairProducts(tile[r][v], vectors[v], values);
+        }
+      }
+      continue;
+    }
+    TERCEL_UNROLL for (int v = 0; v < 2 * kVectors; ++v) vectors[v] = LoadAs<I32>(weights + v * kVectorBytes);
     TERCEL_UNROLL for (int r = 0; r < kRows; ++r) {
       const I32 first = SplatPair(rows[r] + offset), second = SplatPair(rows[r] + offset + 4);
       TERCEL_UNROLL for (int v = 0; v < kVectors; ++v)
@@ -50,32 +91,26 @@ __attribute__((noinline)) void MultiplyTile(const Panel& panel, Int row, const c
   ahead = next;
   TERCEL_UNROLL for (int r = 0; r < kRows; ++r) {
     TERCEL_UNROLL for (int v = 0; v < kVectors; ++v)
-        StoreAs(panel.sums + (row + r) * kRowBytes + v * kVectorBytes, tile[r][v]);
+        StoreAs(panel.sums + queue.rows[r] * kRowBytes + v * kVectorBytes, tile[r][v]);
   }
 }
 
 template <int kVectors>
 __attribute__((noinline)) void AddOutliers(const Panel& panel) {
   constexpr Int kRowBytes = kVectors * kVectorBytes;
-  // Shuffles that widen the first two bytes of each lane, or the last two.
-  const I32 first_two = (LaneNumbers() & 3) * 0x00040004 + int32_t(0x80018000);
-  const I32 shuffles[] = {first_two, first_two + 0x00020002};
+  const I32 shuffles[] = {Widening(0), Widening(1)};
   const char* const weights = panel.weights;
   for (Int r = 0; r < panel.row_count; ++r) {
-    const auto* tail = reinterpret_cast<const RowTail*>(panel.rows[r] + 4 * panel.depth);
+    const RowTail* tail = TailOf(panel, r);
     const auto* outlier = reinterpret_cast<const Outlier*>(tail + 1);
     char* const place = panel.sums + r * kRowBytes;
     I32 sums[kVectors];
     TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) sums[v] = Splat(tail->correction);
-    for (const Outlier* end = outlier + tail->outlier_count; outlier != end; ++outlier) {
+    for (const Outlier* end = outlier + Max(Int{tail->outlier_count}, 0); outlier != end; ++outlier) {
       const uint64_t number = uint32_t(outlier->pair_number);
       const I32 pair = SplatPair(outlier->values), shuffle = shuffles[number % 2];
-      TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) {
-        I32 products;
-        asm("vpshufb %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
-            : "+v"(sums[v]), "=&v"(products)
-            : "v"(LoadAs<I32>(weights + number / 2 * kRowBytes + v * kVectorBytes)), "v"(shuffle), "v"(pair));
-      }
+      TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) AddPairProducts(
+          sums[v], Widened(LoadAs<I32>(weights + number / 2 * kRowBytes + v * kVectorBytes), shuffle), pair);
     }
     TERCEL_UNROLL for (int v = 0; v < kVectors; ++v)
         StoreAs(place + v * kVectorBytes, LoadAs<I32>(place + v * kVectorBytes) + sums[v]);
@@ -88,13 +123,22 @@ void MultiplyRows(const Panel& panel) {
     if (panel.columns <= (kVectors - 1) * kLanes) return MultiplyRows<kVectors - 1>(panel);
   }
   constexpr Int kStepBytes = 2 * kVectors * kVectorBytes;
-  const Int tiles = DivideUp(panel.row_count, 4), step = DivideUp(kStepBytes, tiles);
+  const Int tiles = DivideUp(panel.row_count, Queue::kFull), step = DivideUp(kStepBytes, tiles);
   const char* ahead = panel.weights + (tiles == 1 ? kAheadBytes : panel.depth * kStepBytes / 2);
-  Int row = 0;
-  for (; row + 4 <= panel.row_count; row += 4) MultiplyTile<4, kVectors>(panel, row, ahead, step);
-  if (row + 3 == panel.row_count) MultiplyTile<3, kVectors>(panel, row, ahead, step);
-  if (row + 2 == panel.row_count) MultiplyTile<2, kVectors>(panel, row, ahead, step);
-  if (row + 1 == panel.row_count) MultiplyTile<1, kVectors>(panel, row, ahead, step);
+  Queue queues[2];
+  const auto empty = [&](bool is_crowded) __attribute__((always_inline)) {
+    is_crowded ? MultiplyTile<Queue::kFull, kVectors, true>(panel, queues[1], ahead, step)
+               : MultiplyTile<Queue::kFull, kVectors, false>(panel, queues[0], ahead, step);
+    queues[is_crowded].count = 0;
+  };
+  for (Int row = 0; row < panel.row_count; ++row) {
+    const bool is_crowded = TailOf(panel, row)->outlier_count == RowTail::kCrowded;
+    Queue& queue = queues[is_crowded];
+    queue.rows[queue.count++] = row;
+    if (queue.count == Queue::kFull) empty(is_crowded);
+  }
+  if (queues[0].count) empty(false);
+  if (queues[1].count) empty(true);
   AddOutliers<kVectors>(panel);
 }
 
@@ -122,14 +166,15 @@ int32_t SplitOffOutliers(int16_t* steps, Int count, char* row) {
   auto* const tail = reinterpret_cast<RowTail*>(row + 2 * pairs);
   auto *const outliers = reinterpret_cast<Outlier*>(tail + 1), *next = outliers;
   const I32 wins_ties = (LaneNumbers() & 2) >> 1;
-  for (Int first = 0; first < pairs; first += 64) {
+  const Outlier* const too_many = outliers + pairs / 6;  // from here on, the plain product is quicker
+  for (Int first = 0; first < pairs && next <= too_many; first += 64) {
     uint64_t lanes = 0;
     for (Int at = first; at < Min(first + 64, pairs); at += kLanes) {
       const I32 both = (I32)(LoadAs<I16>(steps + 2 * at) - mean), low = both << 16 >> 16, high = both >> 16;
       const I32 above = Max(low, I32{}) + Max(high, I32{}), below = above - low - high,
                 size = Max(above, below);
-      const I32 is_crowded = Max(above + OfPartners(above), below + OfPartners(below)) > kLimit;
-      const I32 is_outlier = (size > kLimit) | (is_crowded & (size + wins_ties > OfPartners(size)));
+      const I32 overflows = Max(above + OfPartners(above), below + OfPartners(below)) > kLimit;
+      const I32 is_outlier = (size > kLimit) | (overflows & (size + wins_ties > OfPartners(size)));
       StoreUpTo(reinterpret_cast<int16_t*>(row) + at, (high << 8 | (low & 255)) & ~is_outlier, pairs - at);
       lanes |= uint64_t{LaneBits(is_outlier)} << (at - first);
     }
@@ -139,6 +184,12 @@ int32_t SplitOffOutliers(int16_t* steps, Int count, char* row) {
     }
   }
   *tail = {int32_t(next - outliers), int32_t(-128 * (total - mean * count))};
+  if (next > too_many) {
+    tail->outlier_count = RowTail::kCrowded;
+    for (Int at = 0; at < pairs; at += kLanes)
+      StoreUpTo(reinterpret_cast<int32_t*>(outliers) + at, (I32)(LoadAs<I16>(steps + 2 * at) - mean),
+                pairs - at);
+  }
   return mean;
 }
 

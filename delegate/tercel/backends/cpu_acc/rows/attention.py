@@ -109,7 +109,8 @@ def lower_attention(work: CpuWork) -> None:
     groups, rows, blocks = heads // sharers, sharers * queries, divide_up(keys, kernel.tile_columns)
     multiply_adds = heads * queries * keys * (depth + width)
     is_dense = all(surely_equal(view.row_stride, 1) or surely_equal(view.column_stride, 1) for view in (k, v))
-    packs = hint(rows) > _MOST_UNPACKED_ROWS or not is_dense
+    # Without packing, a dot product of one vector is mostly the adding up of its lanes.
+    packs = hint(rows) > _MOST_UNPACKED_ROWS // (2 if hint(depth) <= lanes else 1) or not is_dense
     cycles = (multiply_adds / 2 + heads * queries * keys * 8) / lanes
     task_rows = _task_rows(work, groups, rows, cycles) if packs else rows
     block_rows = smaller(task_rows, _block_rows(work, hint(keys), hint(depth + width)))
