@@ -176,6 +176,8 @@ class Grower(Maker):
         """The node stays if the reference runs it."""
         node = self.graph.nodes.pop()
         require(all(tensor.size <= _MOST_ELEMENTS and len(tensor.shape) <= 8 for tensor in results))
+        # TOPK_V2's int16 indices have no scale, and TFLite's arithmetic on them is undefined.
+        require(all(each.quantization or each.dtype != "int16" or each.constant for each in node.reads()))
         require(not lacks_reference_kernel(node) or CpuAcc.support.refusal(node) is None)
         model, fed = self.alone(node, self.values)
         values = self.oracle.run(node, model, [self.values[tensor] for tensor in fed])

@@ -46,7 +46,7 @@ def test_the_plan_is_native_and_small(name):
 
 @pytest.mark.parametrize("arithmetic", ARITHMETICS)
 @pytest.mark.parametrize("time_major", [False, True])
-@pytest.mark.parametrize("gate_bytes", [1000, 5000])
+@pytest.mark.parametrize("gate_bytes", [1000, 2000])
 def test_a_long_sequence_is_taken_in_stretches(arithmetic, time_major, gate_bytes, monkeypatch):
     cell, network = Cell(arithmetic, 5, 16, 7, 5, time_major=time_major), tercel.Network()
     network.output(cell.add(network, cell.operands(network, cell.input(network))))
