@@ -24,7 +24,13 @@ file(GLOB plugin_sources CONFIGURE_DEPENDS native/base/*.cc native/program/*.cc 
 file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS native/kernels/*.cc)
 list(FILTER kernel_sources EXCLUDE REGEX "/kernels/extensions/[^/]*$")
 
-add_library(tercel SHARED ${runtime_sources} ${plugin_sources})
+# A target, which always runs, so that the script alone knows the files.
+set(source_digest ${PROJECT_BINARY_DIR}/source_digest.cc)
+add_custom_target(digest BYPRODUCTS ${source_digest} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+                  COMMAND ${CMAKE_COMMAND} -DOUTPUT=${source_digest} -P cmake/source_digest.cmake)
+
+add_library(tercel SHARED ${runtime_sources} ${plugin_sources} ${source_digest})
+add_dependencies(tercel digest)
 # Most of the time to compile the plugin goes into the standard library, so its files share one copy.
 set_source_files_properties(${plugin_sources} PROPERTIES UNITY_GROUP plugin)
 set_target_properties(tercel PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
@@ -86,5 +92,10 @@ else()
   add_kernels(portable)
 endif()
 
+# LiteRT looks for this name in a folder that it is given. delegate/tercel/litert/ says how it is used.
+add_library(LiteRtGpuAccelerator MODULE native/litert/accelerator.cc)
+set_target_properties(LiteRtGpuAccelerator PROPERTIES SUFFIX ".so")
+
 install(TARGETS tercel LIBRARY DESTINATION tercel)
+install(TARGETS LiteRtGpuAccelerator LIBRARY DESTINATION tercel/litert)
 install(FILES native/include/tercel.h DESTINATION tercel/include)

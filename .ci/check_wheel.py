@@ -12,7 +12,11 @@ from elftools.elf.elffile import ELFFile
 from packaging.requirements import Requirement
 
 ENTRY_POINTS = {"tflite_plugin_create_delegate", "tflite_plugin_destroy_delegate"}
-DATA_FILES = {"tercel/backends/gpu_acc/kernels/common.cl", "tercel/include/tercel.h"}
+DATA_FILES = {
+    "tercel/backends/gpu_acc/kernels/common.cl",
+    "tercel/include/tercel.h",
+    "tercel/litert/libLiteRtGpuAccelerator.so",
+}
 
 
 def glibc_version(tag):

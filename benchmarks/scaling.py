@@ -119,7 +119,9 @@ def first_result(model: bytes, resize: Resize = list) -> tuple[float, float]:
     runtime = load_runtime()
     gc.collect()  # of the last interpreter, whose packed weights this one would share
     begin = time.thread_time()
-    delegate = runtime.load_delegate(tercel.library_path(), {"logging-severity": "error", "claim-all": "true"})
+    delegate = runtime.load_delegate(
+        tercel.library_path(), {"logging-severity": "error", "claim-all": "true", "cache-dir": "off"}
+    )
     interpreter = runtime.Interpreter(model_content=model, experimental_delegates=[delegate], num_threads=1)
     for detail in interpreter.get_input_details():
         interpreter.resize_tensor_input(detail["index"], resize(list(detail["shape"])))

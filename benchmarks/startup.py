@@ -3,7 +3,8 @@
     python benchmarks/startup.py MODEL... [--option KEY=VALUE] [--repeats N] [--cpu-time]
 
 The clock starts with numpy and the runtime imported and with bytecode cached, so `import tercel` counts. Each figure is
-the least of the repeats. The exit code is 1 if a model is over a bound.
+the least of the repeats. The first run has an empty plan cache, and the later one what that has
+left there. The exit code is 1 if a model is over a bound.
 """
 
 from __future__ import annotations
@@ -17,7 +18,8 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from tercel.harness.runtime import RUNTIMES, load_runtime
+from tercel.base.runtimes import RUNTIMES
+from tercel.harness.runtime import load_runtime
 
 # It imports nothing that tercel would otherwise pay for. The peak in getrusage would include the parent's.
 CHILD = """
@@ -39,7 +41,7 @@ seconds = clock() - begin
 peak = next(line for line in open("/proc/self/status") if line.startswith("VmHWM"))
 print([seconds * 1000, int(peak.split()[1]) / 1024])
 """
-MOST_MEMORY_RATIO = 2
+MOST_MEMORY_RATIO, MOST_CACHED_DELAY_MS = 2, 20
 
 
 class Start(NamedTuple):
@@ -47,8 +49,12 @@ class Start(NamedTuple):
     peak_mebibytes: float
 
 
-def measure(model: Path, side: str, clock: str, options: list[str], bytecode: str) -> Start:
-    environment = os.environ | {"PYTHONPYCACHEPREFIX": bytecode, "PYTHONDONTWRITEBYTECODE": ""}
+def measure(model: Path, side: str, clock: str, options: list[str], bytecode: str, cache: str) -> Start:
+    environment = os.environ | {
+        "PYTHONPYCACHEPREFIX": bytecode,
+        "PYTHONDONTWRITEBYTECODE": "",
+        "TERCEL_CACHE_DIR": cache,
+    }
     command = [sys.executable, "-c", CHILD, RUNTIMES[load_runtime().name], str(model), side, clock, *options]
     child = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     if child.returncode:
@@ -57,8 +63,9 @@ def measure(model: Path, side: str, clock: str, options: list[str], bytecode: st
 
 
 def most_milliseconds(stock: Start, options: list[str]) -> float:
-    has_saved_plan = any(option.startswith("cached-network-filepath=") for option in options)
-    return stock.milliseconds + 30 if has_saved_plan else 3 * stock.milliseconds + 150
+    if any(option.startswith("cached-network-filepath=") for option in options):
+        return stock.milliseconds + 30
+    return 3 * stock.milliseconds + 150
 
 
 def main() -> int:
@@ -74,25 +81,26 @@ def main() -> int:
     if arguments.repeats < 1 or not all("=" in option for option in arguments.option):
         parser.error("--repeats must be positive, and each --option KEY=VALUE")
 
-    print(f"{'':24}{'first result, ms':^27}{'peak memory, MiB':^27}")
-    print(
-        f"{'model':24}" + "".join(f"{title:>9}" for title in ("stock", "tercel", "bound", "stock", "tercel", "ratio"))
-    )
+    print(f"{'':24}{'first result, ms':^36}{'peak memory, MiB':^27}")
+    titles = ("stock", "first run", "bound", "later", "stock", "tercel", "ratio")
+    print(f"{'model':24}" + "".join(f"{title:>9}" for title in titles))
     misses = 0
     with tempfile.TemporaryDirectory() as bytecode:
         for number, model in enumerate(arguments.models):
             options = [option.replace("{model}", model.stem) for option in arguments.option]
-            if number == 0:
-                measure(model, "tercel", clock, options, bytecode)
-            runs = [
-                [measure(model, side, clock, options, bytecode) for side in ("stock", "tercel")]
-                for _ in range(arguments.repeats)
-            ]
-            stock, ours = (Start(*map(min, zip(*side, strict=True))) for side in zip(*runs, strict=True))
+            runs = []
+            for _ in range(arguments.repeats + (number == 0)):  # the very first also writes the bytecode
+                with tempfile.TemporaryDirectory() as cache:
+                    sides = ("stock", "tercel", "tercel")
+                    runs.append([measure(model, side, clock, options, bytecode, cache) for side in sides])
+                    is_cached = bool(os.listdir(cache))
+            stock, ours, later = (Start(*map(min, zip(*side, strict=True))) for side in zip(*runs, strict=True))
             bound, ratio = most_milliseconds(stock, options), ours.peak_mebibytes / stock.peak_mebibytes
             is_over = ours.milliseconds > bound or ratio > MOST_MEMORY_RATIO
+            is_over |= is_cached and later.milliseconds > stock.milliseconds + MOST_CACHED_DELAY_MS
             misses += is_over
-            figures = stock.milliseconds, ours.milliseconds, bound, stock.peak_mebibytes, ours.peak_mebibytes
+            times = stock.milliseconds, ours.milliseconds, bound, later.milliseconds
+            figures = *times, stock.peak_mebibytes, ours.peak_mebibytes
             row = "".join(f"{figure:9.0f}" for figure in figures)
             print(f"{model.stem:24}{row}{ratio:9.2f}{'  over' if is_over else ''}", flush=True)
     return int(misses > 0)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from tercel.backends.cpu_acc import CpuAcc
 from tercel.backends.gpu_acc import GpuAcc
+from tercel.commands.compile.targets import CPUS
 from tercel.compiler.analysis.calls import CALLS, COMPOSITE
 from tercel.compiler.analysis.resources import STATE_OPS
 from tercel.graph.types import STORED_RANGES
@@ -171,7 +172,15 @@ def operators() -> str:
     return f"{text}\n## Loops, branches and variables\n\n{flow}"
 
 
-PARTS = {part.__name__: part for part in (options, optimizations, armnn, choices, operators, scales)}
+def targets() -> str:
+    rows = (
+        (f"`{name}`", cpu.architecture, f"`{cpu.instruction_set}`", ", ".join(f"`{each}`" for each in cpu.boards))
+        for name, cpu in CPUS.items()
+    )
+    return _table(("Target", "Architecture", "Kernels", "Other names"), rows)
+
+
+PARTS = {part.__name__: part for part in (options, optimizations, armnn, choices, operators, scales, targets)}
 
 
 def filled(page: Path) -> str:

@@ -62,6 +62,7 @@ def pytest_configure(config):
     # The user's own delegate options must not reach the tests.
     for name in [name for name in os.environ if name.startswith("TERCEL_")]:
         del os.environ[name]
+    os.environ["TERCEL_CACHE_DIR"] = "off"  # the tests of the plan cache name a folder of their own
     # OpenCL programs take seconds to build, so all processes share one cache, and CI keeps it between its runs.
     if "TEST_CACHE_DIR" not in os.environ:
         folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)

@@ -1,4 +1,4 @@
-# Publishing a release attaches the wheels and the sdist to it. Nothing goes to a package index.
+# Publishing a release attaches the wheels, the C archives and the sdist to it. Nothing goes to a package index.
 name: Release
 
 on:

@@ -16,6 +16,7 @@ _HOMES = {
     "convert": "commands.convert.function",
     "draw": "commands.explain.draw",
     "explain": "commands.explain.function",
+    "litert_environment": "litert.environment",
     "precision": "commands.precision.function",
     "profile": "commands.profile.function",
     "quantize": "commands.quantize.function",
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from tercel.commands.quantize.function import quantize
     from tercel.commands.run.function import run
     from tercel.commands.tune.function import tune
+    from tercel.litert.environment import litert_environment
     from tercel.tflite.network import Network
 else:
 
@@ -55,6 +57,7 @@ __all__ = [
     "draw",
     "explain",
     "library_path",
+    "litert_environment",
     "precision",
     "profile",
     "quantize",

@@ -52,6 +52,9 @@ struct Kernel {
   Int tile_depth = 0;  // how many values of a row are multiplied as one
 };
 
+// The one kernel whose output may be the memory of its input. Those are its first two arguments.
+constexpr char kUpdateSliceKernel[] = "update_slice";
+
 struct KernelList {
   const Kernel* kernels;
   int count;

@@ -42,6 +42,7 @@ void MappedFile::Map() {
 #endif
   identity_ = {static_cast<int64_t>(status.st_dev), static_cast<int64_t>(status.st_ino), status.st_size,
                changed.tv_sec, changed.tv_nsec};
+  is_private_ = (status.st_uid == geteuid() || status.st_uid == 0) && !(status.st_mode & (S_IWGRP | S_IWOTH));
   size_bytes_ = status.st_size;
   void* mapping = mmap(nullptr, size_bytes_, PROT_READ, MAP_SHARED, descriptor_, 0);
   if (mapping == MAP_FAILED) ThrowLastError();

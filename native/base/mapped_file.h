@@ -30,6 +30,8 @@ class MappedFile {
   const char* data() const { return data_; }
   size_t size_bytes() const { return size_bytes_; }
   int descriptor() const { return descriptor_; }
+  // Whether no user but this one and root can write it.
+  bool is_private() const { return is_private_; }
   // It changes when the file is replaced or written to.
   const std::vector<int64_t>& identity() const { return identity_; }
 
@@ -39,6 +41,7 @@ class MappedFile {
   int descriptor_;
   const char* data_ = nullptr;
   size_t size_bytes_ = 0;
+  bool is_private_ = false;
   std::vector<int64_t> identity_;
 };
 

@@ -110,6 +110,11 @@ Canonical ReadDotFile(const std::string& text, const Choices& choices) {
   return truth ? Canonical(*truth ? "tercel.dot" : "") : ReadPath(text, choices);
 }
 
+Canonical ReadFolderOrOff(const std::string& text, const Choices& choices) {
+  const auto truth = Truth(text);
+  return truth ? Canonical(*truth ? "" : kOff) : ReadPath(text, choices);
+}
+
 Canonical ReadThreadCount(const std::string& text, const Choices&) {
   const int count = WholeNumber(text, 9);
   return count >= 0 && count <= kMaxThreads ? Canonical(std::to_string(count)) : std::nullopt;
@@ -155,6 +160,7 @@ const Kind kinds::kNames{"list", ReadNames, TERCEL_WORDS("names, with commas")};
 const Kind kinds::kText{"text", ReadText, TERCEL_WORDS("any text")};
 const Kind kinds::kPath{"text", ReadPath, TERCEL_WORDS("a path")};
 const Kind kinds::kDotFile{"text", ReadDotFile, TERCEL_WORDS("a path, or true for tercel.dot")};
+const Kind kinds::kFolderOrOff{"text", ReadFolderOrOff, TERCEL_WORDS("a folder, or off")};
 const Kind kinds::kThreadCount{"count", ReadThreadCount, ThreadCounts};
 const Kind kinds::kLevel{"number", ReadLevel, TERCEL_WORDS("0, 1, 2 or 3")};
 const Kind kinds::kCores{"cores", ReadCores, TERCEL_WORDS("auto, off, or cores such as 4-7 or 0,2")};

@@ -8,6 +8,7 @@
 namespace tercel {
 
 constexpr int kMaxThreads = 256;
+constexpr char kOff[] = "off";
 
 using Names = std::vector<std::string>;
 
@@ -32,7 +33,8 @@ extern const Kind kChoiceOrBoolean;  // true is the first choice, and false the 
 extern const Kind kChoices;          // any number of them; those that are only tolerated are dropped
 extern const Kind kNames;            // any at all; those among the choices get their letter case
 extern const Kind kText, kPath, kDotFile, kThreadCount, kCores;
-extern const Kind kLevel;  // empty for what is none: scripts for the CPU may give anything
+extern const Kind kFolderOrOff;  // true is empty, for the default folder
+extern const Kind kLevel;        // empty for what is none: scripts for the CPU may give anything
 
 }  // namespace kinds
 

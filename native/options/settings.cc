@@ -69,7 +69,23 @@ Settings::Settings(const char* const* keys, const char* const* values, size_t co
   const Names& severities = FindOption(kSeverityOption)->choices.offered;
   const auto severity = std::find(severities.begin(), severities.end(), reading_.ValueOf(kSeverityOption));
   severity_ = static_cast<Severity>(severity - severities.begin());
-  if (!path_.empty()) NotePlanOptions();
+  const std::string folder = reading_.ValueOf(kCacheOption);
+  caches_ = path_.empty() && folder != kOff && !reading_.NamesOtherBackends() && !NeedsCompiler();
+  if (caches_) cache_folder_ = Absolute(folder);
+  if (!path_.empty() || caches_) NotePlanOptions();
+}
+
+bool Settings::NeedsCompiler() const {
+  return std::any_of(reading_.settings.begin(), reading_.settings.end(), [](const Setting& each) {
+    return !each.value ||
+           (each.option->role == Option::kCompiler && each.value != each.option->default_value);
+  });
+}
+
+bool Settings::AreSurelyValid() const {
+  const std::string cores = reading_.ValueOf(kAffinityOption);
+  return caches_ && reading_.unknown.empty() && reading_.own.empty() && (cores == "auto" || cores == kOff) &&
+         !reading_.ValueOf(kBackendsOption).empty() && reading_.ValueOf(kTuningOption).empty();
 }
 
 void Settings::NotePlanOptions() {
@@ -133,8 +149,8 @@ void Settings::Write(Json& json) const {
   };
   write("settings", given_);
   write("environment", environment_);
-  if (path_.empty()) return;
-  json.Key("path").Text(path_.c_str());
+  if (path_.empty() && !caches_) return;
+  caches_ ? json.Key("cache_folder").Text(cache_folder_.c_str()) : json.Key("path").Text(path_.c_str());
   write("plan_options", plan_options_);
 }
 

@@ -132,7 +132,7 @@ const std::vector<Option>& OptionTable() {
       {"claim-all", kinds::kBoolean, "false", Option::kPlan,
        "Also claims the light partitions: small groups of operators between declined ones, which are "
        "otherwise left to TFLite because that is faster."},
-      {"affinity", kinds::kCores, "auto", Option::kPlan,
+      {kAffinityOption, kinds::kCores, "auto", Option::kPlan,
        "The cores that the threads run on. `auto` keeps them to the fastest cores of a CPU that has "
        "several kinds, and `off` leaves them to the system."},
       {kSaveOption, kinds::kBooleanOrEmpty, "false", Option::kLoader,
@@ -140,6 +140,10 @@ const std::vector<Option>& OptionTable() {
       {kPathOption, kinds::kPath, "", Option::kLoader,
        "A saved plan to start from. If it does not fit the model or the options, tercel warns and compiles "
        "afresh."},
+      {kCacheOption, kinds::kFolderOrOff, "", Option::kLoader,
+       "Where [the plan cache](saved-plans.md#the-plan-cache) is. Without this option, it is `tercel/plans` "
+       "in "
+       "your cache folder. It is not used with `cached-network-filepath`."},
       {"enable-internal-profiling", kinds::kBoolean, "false", Option::kCompiler,
        "Times each step, and prints the tables when the script exits."},
       {"serialize-to-dot", kinds::kDotFile, "", Option::kCompiler,

@@ -15,7 +15,7 @@ enum Severity { kTrace, kDebug, kInfo, kWarning, kError, kFatal };  // the choic
 constexpr char kBackendsOption[] = "backends", kPluginsOption[] = "dynamic-backends-path";
 constexpr char kPathOption[] = "cached-network-filepath", kSaveOption[] = "save-cached-network";
 constexpr char kThreadsOption[] = "number-of-threads", kSeverityOption[] = "logging-severity";
-constexpr char kTuningOption[] = "tuning-file";
+constexpr char kTuningOption[] = "tuning-file", kCacheOption[] = "cache-dir", kAffinityOption[] = "affinity";
 
 constexpr char kPluginsNotNeeded[] =
     "the option dynamic-backends-path has no effect: the option backends names no plug-in";

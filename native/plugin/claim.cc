@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "base/digest.h"
+#include "runtime/isa.h"
 #include "tflite/int_array.h"
 
 namespace tercel {
@@ -26,9 +27,24 @@ class ClaimCache {
     return found == entries_.end() ? nullptr : found->second.claim;
   }
 
+  bool HasOwner(const void* owner) {
+    const std::lock_guard lock(mutex_);
+    return std::any_of(entries_.begin(), entries_.end(),
+                       [&](const auto& each) { return each.second.owner == owner; });
+  }
+
   void Keep(const Key& key, const void* owner, std::shared_ptr<Claim> claim) {
     const std::lock_guard lock(mutex_);
     entries_.try_emplace(key, Entry{owner, claim});
+  }
+
+  // For a subgraph whose end nobody else reports. Its owner is its context.
+  void KeepUntilEnd(const Key& key, tflite::Context* context, std::shared_ptr<Claim> claim) {
+    static tflite::Delegate watcher{
+        nullptr, nullptr, {}, [](tflite::Context* ending, tflite::Delegate*, int*) { Forget(ending); },
+        0,       {}};
+    WatchForEnd(context, &watcher);
+    Keep(key, context, std::move(claim));
   }
 
   // The callback of `owner`, a weak reference to the interpreter. It runs before the GIL can pass to a thread
@@ -53,11 +69,17 @@ class ClaimCache {
   std::map<Key, Entry> entries_;
 };
 
-// Adds what Python needs to find the interpreter, and to say when that is gone.
-Json& Locate(Json& request, const tflite::Context* context) {
+// Adds what Python needs to find the interpreter, and to say when that is gone. Where it finds none, it goes
+// by the first subgraph. A dead one may have had the same address, so that is named only if it is known to
+// live.
+Json& Locate(Json& request, tflite::Context* context) {
+  const tflite::Context* first = OtherSubgraph::First(context);
+  request.Key("first").Address(first == context || ClaimCache::Shared().HasOwner(first) ? first : nullptr);
   return request.Key("context").Address(context).Key("forget").Address(
       reinterpret_cast<void*>(&ClaimCache::Forget));
 }
+
+}  // namespace
 
 // The reply to the request "inspect", which does not load the compiler.
 struct Inspection {
@@ -67,16 +89,18 @@ struct Inspection {
         position(reply.Int()),
         is_observed(reply.Number()),
         splits_nodes(reply.Number()),
-        release(reply.List()) {}
+        release(TextOf(reply.List())),
+        cached_path(TextOf(reply.List())) {}
+
+  static std::string TextOf(const std::vector<int>& bytes) { return {bytes.begin(), bytes.end()}; }
 
   int64_t handle, owner;
   int position;
   bool is_observed;   // a tool wants to see what the compiler does
   bool splits_nodes;  // the interpreter keeps all tensors, or has a partition for each node
-  std::vector<int> release;
+  std::string release;
+  std::string cached_path;  // empty unless the plan cache has a file to try
 };
-
-}  // namespace
 
 std::shared_ptr<Claim> Claim::Of(tflite::Context* context, const Options& options) {
   const Description description(context);
@@ -87,8 +111,11 @@ std::shared_ptr<Claim> Claim::Of(tflite::Context* context, const Options& option
   if (auto known = ClaimCache::Shared().Find(key)) return known;
 
   auto claim = std::make_shared<Claim>(options, std::move(request), description.tensors());
-  if (const int64_t owner = claim->Make(context, description))
+  if (const int64_t owner = claim->Make(context, description)) {
     ClaimCache::Shared().Keep(key, reinterpret_cast<void*>(owner), claim);
+  } else {
+    ClaimCache::Shared().KeepUntilEnd(key, context, claim);
+  }
   return claim;
 }
 
@@ -101,10 +128,6 @@ std::shared_ptr<const SavedFile> Claim::OpenSaved() const {
 // The claim outlives a resize, so its variables do too, and the weights are compared only once.
 std::shared_ptr<Claim> Claim::WithoutPython(tflite::Context* context, const Options& options,
                                             const Description& description) {
-  static tflite::Delegate watcher{
-      nullptr, nullptr,
-      {},      [](tflite::Context* ending, tflite::Delegate*, int*) { ClaimCache::Forget(ending); },
-      0,       {}};
   std::vector<int> nodes;
   for (const Operation& operation : description.operations()) nodes.push_back(operation.index);
   const ClaimCache::Key key{context, &options, Digest::Of(nodes.data(), nodes.size() * sizeof(int))};
@@ -112,8 +135,7 @@ std::shared_ptr<Claim> Claim::WithoutPython(tflite::Context* context, const Opti
   if (!claim) {
     claim = std::make_shared<Claim>(options, Json(), description.tensors());
     claim->FindSaved(context, description);
-    WatchForEnd(context, &watcher);
-    ClaimCache::Shared().Keep(key, context, claim);
+    ClaimCache::Shared().KeepUntilEnd(key, context, claim);
   }
   if (claim->reused_ && !claim->is_final_) claim->Decide(context);
   return claim;
@@ -167,26 +189,49 @@ int64_t Claim::Make(tflite::Context* context, const Description& description) {
   description.WriteContents(request_);
   workspace_.inputs = description.Inputs();
   Locate(request_, context).Key("inputs").Numbers(workspace_.inputs);
-  if (options_.settings().path().empty()) return AskCompiler(*context);
+  const Settings& settings = options_.settings();
+  if (settings.path().empty() && !settings.caches()) return AskCompiler(*context);
 
+  const Fingerprint fingerprint = description.Identify();
+  const auto identify = [&](Json& json) -> Json& {
+    settings.Write(json);
+    return json.Key("fingerprint")
+        .Open('[')
+        .Numbers(fingerprint.graph)
+        .Numbers(fingerprint.stored)
+        .Close(']');
+  };
   Json inspect = python::Request("inspect");
+  if (settings.caches()) {
+    identify(inspect)
+        .Key("constants")
+        .Numbers(description.SampleConstants())
+        .Key("delegate")
+        .Address(&options_);
+    inspect.Key("threads").Number(options_.ThreadsFor(*context)).Key("severity").Number(settings.severity());
+    inspect.Key("kernels").Open('[');
+    for (const InstructionSet& set : InstructionSets()) inspect.Number(set.usable ? set.kernels.size() : 0);
+    inspect.Close(']');
+  }
   const Inspection seen(python::Call(Locate(inspect, context)));
   inspection_.emplace(seen.handle);
-  const Fingerprint fingerprint = description.Identify();
-  options_.settings().Write(request_);
-  request_.Key("inspection").Number(seen.handle).Key("fingerprint").Open('[');
-  request_.Numbers(fingerprint.graph).Numbers(fingerprint.stored).Close(']');
-  if (seen.is_observed) return AskCompiler(*context);
+  identify(request_).Key("inspection").Number(seen.handle);
+  if (seen.is_observed || !(settings.caches() ? TryCached(description, seen) : TrySaved(description, seen)))
+    return AskCompiler(*context);
+  Announce();
+  return seen.owner;
+}
+
+bool Claim::TrySaved(const Description& description, const Inspection& seen) {
   try {
     auto file = OpenSaved();
-    if (file->index().release != std::string(seen.release.begin(), seen.release.end()))
+    if (file->index().release != seen.release)
       throw Unusable("it was made by another release of tercel, " + file->index().release);
     if (seen.splits_nodes) throw Unusable("the interpreter keeps its operators apart");
     Adopt(Reuse(std::move(file), description, seen.position, true));
-    Announce();
   } catch (const Unusable& why) {
-    options_.SayUnused(why, seen.handle);
-    return AskCompiler(*context);
+    SayPassedOver(why);
+    return false;
   }
   if (options_.settings().saves()) {
     // If the file is saved again for some other shape, it keeps what it has for this subgraph.
@@ -194,7 +239,23 @@ int64_t Claim::Make(tflite::Context* context, const Description& description) {
     reuse.Key("inspection").Number(seen.handle).Key("path").Text(options_.settings().path().c_str());
     python::Call(reuse.Key("descriptor").Number(reused_->file->descriptor()));
   }
-  return seen.owner;
+  return true;
+}
+
+// The file's name stands for the options and the release.
+bool Claim::TryCached(const Description& description, const Inspection& seen) {
+  cached_path_ = seen.cached_path;
+  try {
+    if (IsCached()) Adopt(Reuse(SavedFile::Open(cached_path_, true), description, seen.position, true));
+  } catch (const Unusable& why) {
+    SayPassedOver(why);
+  }
+  return reused_.has_value();
+}
+
+void Claim::SayPassedOver(const Unusable& why) const {
+  if (!IsCached()) return options_.SayUnused(why, inspection_->number());
+  options_.Say(kDebug, "the cached plan " + cached_path_ + " is not used, because " + why.what());
 }
 
 void Claim::Adopt(Reused reused) {
@@ -209,7 +270,10 @@ void Claim::Adopt(Reused reused) {
 
 void Claim::Announce() const {
   const SavedSubgraph& subgraph = reused_->subgraph;
-  if (subgraph.position == 0) options_.Say(kInfo, "using the saved plan " + options_.settings().path());
+  if (subgraph.position == 0) {
+    IsCached() ? options_.Say(kDebug, "using the cached plan " + cached_path_)
+               : options_.Say(kInfo, "using the saved plan " + options_.settings().path());
+  }
   for (const auto& [kind, once, text] : subgraph.messages) {
     if (kind != SavedMessage::kSummary || options_.settings().severity() == kWarning)
       options_.Say(kind == SavedMessage::kDetail ? kInfo : kWarning, text, once);
@@ -225,6 +289,7 @@ int64_t Claim::AskCompiler(const tflite::Context& context) {
   workspace_.variables = reply.Many([&] { return Variable::Read(reply); });
   workspace_.is_taken = reply.Number();
   workspace_.is_dynamic_in_stock = reply.Number();
+  workspace_.awaits_result = reply.Number();
   if (reply.Number()) workspace_.node_timers.emplace(context, handle_->number());
   return reply.Number();
 }
@@ -235,6 +300,7 @@ int64_t Claim::Handle() {
     throw std::runtime_error("the saved plan lacks a partition, and there is no Python to compile it");
   // What is compiled from now on must come from the same weights as the saved plans that may have run.
   Json request = Json(request_).Key("options").Number(options_.Number()).Key("is_late").Number(1);
+  request.Key("isa").Text(reused_->file->index().instruction_set.c_str());
   if (may_use_saved_.value_or(false)) {
     request.Key("digests").Open('[');
     for (const SavedConstant& each : reused_->subgraph.constants)
@@ -250,22 +316,30 @@ int64_t Claim::Handle() {
 
 void Claim::NoteMiss(const NotSaved& why) {
   if (std::exchange(has_missed_, true)) return;
-  if (IsAvailable()) return options_.SayUnused(why, inspection_->number());
+  if (IsAvailable()) return SayPassedOver(why);
   options_.SayUnused(why, 0, " that has no plan for its shapes");
 }
 
 bool Claim::MayUseSaved() {
   if (!may_use_saved_) {
     may_use_saved_ = HasConstants(tensors_, reused_->subgraph, false);
-    if (!*may_use_saved_) options_.SayUnused(Unusable(kOtherWeights), inspection_->number());
+    if (!*may_use_saved_) SayPassedOver(Unusable(kOtherWeights));
   }
   return *may_use_saved_;
+}
+
+void Claim::NoteResult() {
+  try {
+    python::Call(python::Request("result").Key("inspection").Number(inspection_->number()));
+  } catch (const std::exception&) {
+    // The script can do without the cache.
+  }
 }
 
 // A program that only reads a saved plan does not load the compiler for the sake of speed.
 Improving Claim::WhenToImprove() const {
   if (IsAvailable() && options_.settings().saves()) return Improving::kWhereStretched;
-  return handle_ ? Improving::kWhereItPays : Improving::kNever;
+  return handle_ || IsCached() ? Improving::kWhereItPays : Improving::kNever;
 }
 
 void Claim::FinishApplying(tflite::Context* context) const {

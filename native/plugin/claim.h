@@ -17,10 +17,12 @@
 
 namespace tercel {
 
+struct Inspection;
+
 class Claim final : private Compiler {
  public:
-  // Takes it from the saved plan or asks Python, unless this subgraph was claimed with these options before:
-  // on a resize, some versions of TFLite free all kernels and apply each delegate again. Throws
+  // Takes it from a saved or cached plan or asks Python, unless this subgraph was claimed with these options
+  // before: on a resize, some versions of TFLite free all kernels and apply each delegate again. Throws
   // std::exception.
   static std::shared_ptr<Claim> Of(tflite::Context* context, const Options& options);
 
@@ -38,6 +40,9 @@ class Claim final : private Compiler {
   // These return the address of a weak reference to the interpreter, or 0.
   int64_t Make(tflite::Context* context, const Description& description);
   int64_t AskCompiler(const tflite::Context& context);
+  // These return whether they have adopted the file.
+  bool TrySaved(const Description& description, const Inspection& seen);
+  bool TryCached(const Description& description, const Inspection& seen);
 
   static std::shared_ptr<Claim> WithoutPython(tflite::Context* context, const Options& options,
                                               const Description& description);
@@ -48,19 +53,23 @@ class Claim final : private Compiler {
   std::shared_ptr<const SavedFile> OpenSaved() const;
   void Adopt(Reused reused);
   void Announce() const;
+  void SayPassedOver(const Unusable& why) const;  // with Python
 
   int64_t Handle() override;
   void NoteMiss(const NotSaved& why) override;
   bool IsAvailable() const override { return options_.has_python(); }
   bool MayUseSaved() override;
+  bool IsCached() const override { return !cached_path_.empty(); }
+  void NoteResult() override;
   Improving WhenToImprove() const override;
 
   const Options& options_;
   Json request_;  // "claim", which for a saved one waits until the compiler is needed
   const TensorTable tensors_;
-  std::optional<python::Handle> inspection_;  // of the interpreter, if there is a path for a saved plan
+  std::optional<python::Handle> inspection_;  // of the interpreter, if a file may serve it
   std::optional<python::Handle> handle_;
   std::optional<Reused> reused_;
+  std::string cached_path_;            // if the file is of the plan cache
   std::optional<bool> may_use_saved_;  // none until the weights have been compared
   bool has_missed_ = false;
   bool is_final_ = false;  // without Python: other shapes would not change the claim

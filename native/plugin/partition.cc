@@ -93,7 +93,7 @@ Partition::Layout Partition::AskCompiler() {
 }
 
 void Partition::LoadSavedPlans() {
-  if (!saved_ || std::exchange(has_loaded_, true) || !compiler_.MayUseSaved()) return;
+  if (!saved_ || compiler_.IsCached() || std::exchange(has_loaded_, true) || !compiler_.MayUseSaved()) return;
   const auto& plans = saved_->plans;
   // A C++ program may change the number of threads after the claim. Any plan is right for any number.
   const bool takes_any = !compiler_.IsAvailable() &&
@@ -104,7 +104,22 @@ void Partition::LoadSavedPlans() {
   }
 }
 
+const PlanRecord* Partition::FindCached(int segment, const Key& key, const Numbers& free) {
+  if (!saved_ || !compiler_.IsCached() || !compiler_.MayUseSaved()) return nullptr;
+  for (const PlanRecord& plan : saved_->plans) {
+    if (plan.segment == segment && plan.threads == threads_ && plan.tape.free == free &&
+        Flatten(plan.key) == key)
+      return &plan;
+  }
+  return nullptr;
+}
+
 std::unique_ptr<RangePlan> Partition::Compile(int segment, const Key& key, const Numbers& free) {
+  if (const PlanRecord* record = FindCached(segment, key, free)) {
+    auto plan = std::make_unique<RangePlan>(*record);
+    plan->size_bytes = record->size_bytes;
+    return plan;
+  }
   if (saved_ && compiler_.MayUseSaved() && !std::exchange(has_missed_, true))
     compiler_.NoteMiss(WhyNoPlan(*saved_, segment, key, threads_));
   if (!compiler_.IsAvailable()) throw NoPlan();
@@ -143,6 +158,23 @@ void Partition::ShowInputs() {
       const std::vector<int> shape = ToVector(tensor.dims);
       value.shape.assign(shape.begin(), shape.end());
     }
+  }
+}
+
+// A program may give one buffer of its own to a state's input and to its output. A plan may write an output
+// sooner than TFLite's kernels would, and so before it has read all of that input.
+void Partition::ShowSharedInputs() {
+  for (size_t i = 0; i < tensors_.inputs.size(); ++i) {
+    const tflite::Tensor& input = context_->tensors[tensors_.inputs[i]];
+    if (input.allocation_type != tflite::kCustom || !input.data) continue;
+    const auto shares = [&](int index) {
+      const tflite::Tensor& output = context_->tensors[index];
+      const auto first = reinterpret_cast<uintptr_t>(input.data),
+                 other = reinterpret_cast<uintptr_t>(output.data);
+      return output.allocation_type == tflite::kCustom && first < other + output.size_bytes &&
+             other < first + input.size_bytes;
+    };
+    if (std::any_of(tensors_.outputs.begin(), tensors_.outputs.end(), shares)) runner_.NoteShared(i);
   }
 }
 
@@ -302,6 +334,7 @@ void Partition::Invoke(tflite::Context* context, int threads) {
   context_ = context, threads_ = threads;
   if (!runner_.IsIdle()) {
     ShowInputs();
+    ShowSharedInputs();
     compiler_.IsAvailable() ? runner_.Run(threads) : RunWithoutPython();
   }
   for (size_t i = 0; i < tensors_.outputs.size(); ++i) {
@@ -309,6 +342,7 @@ void Partition::Invoke(tflite::Context* context, int threads) {
   }
   for (const int index : tensors_.spent) workspace_.addresses.Hide(context, index);
   if (std::exchange(is_newly_prepared_, false)) workspace_.addresses.PreserveAgain(context);
+  if (workspace_.last == this && std::exchange(workspace_.awaits_result, false)) compiler_.NoteResult();
 }
 
 }  // namespace tercel

@@ -30,6 +30,10 @@ class Compiler {
   virtual bool IsAvailable() const = 0;
   // The first call compares the weights, which a script may set until it allocates.
   virtual bool MayUseSaved() = 0;
+  // A cached plan is used only where the compiler would be asked for that very plan, so that the cache
+  // changes no result.
+  virtual bool IsCached() const = 0;
+  virtual void NoteResult() = 0;
   virtual Improving WhenToImprove() const = 0;
 
  protected:
@@ -45,6 +49,7 @@ struct Workspace {
   std::vector<Variable> variables;
   bool is_taken = false;             // the partition that calls the subgraph runs it, so TFLite may never do
   bool is_dynamic_in_stock = false;  // or may be, and is not the first subgraph
+  bool awaits_result = false;        // the plan cache writes nothing before the first
   // The values of the tensors that follow from shapes alone, as the last Prepare of their partition left
   // them.
   std::map<int, std::optional<Numbers>> shape_values;
@@ -89,7 +94,9 @@ class Partition final : private Runner::Host {
   Home HomeOf(int output) const;
   Layout AskCompiler();
   void LoadSavedPlans();
+  const PlanRecord* FindCached(int segment, const Key& key, const Numbers& free);
   void ShowInputs();
+  void ShowSharedInputs();
   bool MustStayDynamic() const;
   bool NoteResize();  // whether the subgraph's inputs have other shapes than at the last call
   void PrepareOutput(size_t position, const Value& value, bool is_published);

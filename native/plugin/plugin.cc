@@ -128,11 +128,11 @@ tflite::Status PrepareDelegate(tflite::Context* context, tflite::Delegate* base)
   return Guard(context, [&] { Apply(context, *static_cast<Delegate*>(base->data)); });
 }
 
-// `number` is Python's, or 0 if a saved plan vouches for the settings.
+// `number` is Python's, or 0 if the settings are known to be valid without asking it.
 Delegate& DelegateFor(const Settings& settings, Mode mode, int64_t number) {
   Json key;
   key.Number(static_cast<int>(mode)).Number(number);
-  if (!settings.path().empty()) settings.Write(key);
+  if (!settings.path().empty() || settings.caches()) settings.Write(key);
   static std::mutex mutex;
   static auto* delegates = new std::map<std::string, Delegate>;
   const std::lock_guard lock(mutex);
@@ -146,9 +146,7 @@ Delegate& DelegateFor(const Settings& settings, Mode mode, int64_t number) {
   return delegate;
 }
 
-// Throws Unusable.
-tflite::Delegate* DelegateForSavedPlan(const Settings& settings, Mode mode, const SavedIndex& index) {
-  const std::vector<std::string> notes = settings.Compare(index);
+tflite::Delegate* DelegateWithoutCompiler(const Settings& settings, Mode mode, const Names& notes) {
   Delegate& delegate = DelegateFor(settings, mode, 0);
   for (const std::string& note : notes) delegate.options.Say(kWarning, note, note);
   return &delegate.base;
@@ -178,7 +176,8 @@ tflite::Delegate* CreateWithoutPython(const Settings& settings) {
     const auto& subgraphs = file->index().subgraphs;
     const bool is_static = std::all_of(subgraphs.begin(), subgraphs.end(),
                                        [](const auto& each) { return each.dynamic.empty(); });
-    return DelegateForSavedPlan(settings, is_static ? Mode::kStatic : Mode::kDynamic, file->index());
+    return DelegateWithoutCompiler(settings, is_static ? Mode::kStatic : Mode::kDynamic,
+                                   settings.Compare(file->index()));
   } catch (const Unusable& why) {
     messenger.SayUnused(why);
     return &idle;
@@ -188,9 +187,14 @@ tflite::Delegate* CreateWithoutPython(const Settings& settings) {
 tflite::Delegate* CreateDelegate(const char* const* keys, const char* const* values, size_t count) {
   const Settings settings(keys, values, count);
   if (!python::IsRunning()) return CreateWithoutPython(settings);
+  if (settings.AreSurelyValid()) {
+    python::Call(python::Request("greet"));  // a package that does not fit the library shows now
+    return DelegateWithoutCompiler(settings, Mode::kPython, settings.notes());
+  }
   try {
     if (!settings.path().empty())
-      return DelegateForSavedPlan(settings, Mode::kPython, SavedFile::Open(settings.path())->index());
+      return DelegateWithoutCompiler(settings, Mode::kPython,
+                                     settings.Compare(SavedFile::Open(settings.path())->index()));
   } catch (const Unusable&) {
     // The claim says why, if the options turn out to be valid.
   }

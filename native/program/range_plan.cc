@@ -37,7 +37,10 @@ RangePlan::RangePlan(const PlanRecord& record, const Device* device)
       run_cycles_(record.run_cycles),
       tape_(record.tape, key_.size()),
       word_patches_(record.tape.word_patches) {
-  if (refusal_.empty()) plan_.emplace(record.words.data(), record.words.size(), device);
+  if (refusal_.empty()) {
+    plan_.emplace(record.words.data(), record.words.size(), device);
+    in_place_outputs_ = plan_->InPlaceOutputs(record.table_refs);
+  }
   RequireSoundRange(record.output_values.size() == outputs_.size() &&
                     outputs_.size() == (plan_ ? plan_->output_count() : 0));
   outputs_.insert(outputs_.end(), record.output_values.begin(), record.output_values.end());

@@ -28,6 +28,7 @@ class RangePlan {
   // For a key at some distance. False if it is outside the range, and the plan then stays as it was.
   bool Fit(const Key& key);
   // Whether the present sizes are so far from those compiled for that other algorithms may be faster.
+  bool UpdatesInPlace(size_t input, int output) const { return in_place_outputs_[input] == output; }
   bool IsStretched() const;
 
   // Returns null, or why it failed. `buffers` holds the inputs and then the outputs.
@@ -59,6 +60,7 @@ class RangePlan {
   std::vector<bool> is_free_, is_count_;  // for each position of the key
   const std::string refusal_;
   std::optional<Plan> plan_;
+  std::vector<int> in_place_outputs_;
   Lists outputs_;  // the shapes, and then the values
   const int64_t compiled_run_cycles_, compile_cycles_;
   int64_t run_cycles_;

@@ -133,6 +133,14 @@ void Runner::Run(int threads) {
   threads_ = threads;
   for (const auto& [view, variable] : of_any_shape_)
     view->shape = variable->shape, view->data = variable->content.data();
+  const struct Clear {
+    std::vector<int>& list;
+    ~Clear() { list.clear(); }
+  } clear{shared_inputs_};
+  if (!shared_inputs_.empty() && (schedule_.blocks.size() > 1 || schedule_.blocks[0].size() > 1)) {
+    for (const int input : shared_inputs_) SetAside(input);
+    shared_inputs_.clear();
+  }
   RunBlock(schedule_.blocks.size() - 1);
   if (std::exchange(has_run_, true)) return;
   for (PlanSet& plans : plans_) plans.NoteUse();
@@ -190,8 +198,28 @@ void Runner::RunSegment(const Instruction& instruction) {
     }
     *buffer++ = value.data;
   }
+  if (!shared_inputs_.empty()) SetAsideShared(instruction, plan);
   if (const char* failure = plan.Run(executor_, buffers_.data())) throw std::runtime_error(failure);
   plans_[instruction.numbers[0]].CountRun();
+}
+
+void Runner::SetAside(int input) {
+  Value& value = values_[input];
+  const char* const shared = value.data;
+  value.Allocate();
+  std::memcpy(value.data, shared, value.size_bytes());
+}
+
+void Runner::SetAsideShared(const Instruction& instruction, const RangePlan& plan) {
+  const auto first_output = buffers_.begin() + instruction.reads.size(),
+             end = first_output + instruction.writes.size();
+  for (size_t i = 0; i < instruction.reads.size(); ++i) {
+    const int input = instruction.reads[i];
+    if (std::find(shared_inputs_.begin(), shared_inputs_.end(), input) == shared_inputs_.end()) continue;
+    if (plan.UpdatesInPlace(i, std::find(first_output, end, buffers_[i]) - first_output)) continue;
+    SetAside(input);
+    buffers_[i] = values_[input].data;
+  }
 }
 
 void Runner::Store(const Value& value, Value& target) {

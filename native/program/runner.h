@@ -38,6 +38,9 @@ class Runner {
   // Finds the plans and the shapes that follow from the inputs' shapes, and makes room for them. Where all
   // do, Run neither compiles nor allocates.
   void Foresee(int threads, Improving improving);
+  // For the next Run: the caller has given the input the memory of an output. It is copied first, unless the
+  // plan only writes a block into it.
+  void NoteShared(size_t input) { shared_inputs_.push_back(input); }
   void Run(int threads);
 
  private:
@@ -47,6 +50,8 @@ class Runner {
   void ForeseeBranch(const Instruction& instruction);
   void RunBlock(int block);
   void RunSegment(const Instruction& instruction);
+  void SetAside(int input);
+  void SetAsideShared(const Instruction& instruction, const RangePlan& plan);
   void WriteRow(const Value& row, const Value& index, Value& whole);
   void Store(const Value& value, Value& target);
   bool IsTrue(int value) const;
@@ -66,6 +71,7 @@ class Runner {
   Improving improving_ = Improving::kNever;
   Key key_;
   std::vector<void*> buffers_;
+  std::vector<int> shared_inputs_;
 };
 
 }  // namespace tercel

@@ -1,10 +1,5 @@
 #include "program/saved_file.h"
 
-#include <dlfcn.h>
-#ifdef __linux__
-#include <link.h>
-#endif
-
 #include <algorithm>
 #include <cstring>
 #include <map>
@@ -54,8 +49,12 @@ Header ReadHeader(const MappedFile& file) {
                     end % kBlockAlignment == 0 &&
                     Digest::Of(file.data() + kStart, end - kStart) == header.checksum,
                 "it is damaged");
-  RequireUsable(header.build == BuildDigest(), "it was made by another build of tercel");
-  return header;
+  if (header.build == BuildDigest(kArchitecture)) return header;
+  for (const std::string other : kArchitectures) {
+    if (header.build == BuildDigest(other))
+      throw Unusable("it was made for " + other + ", and this program is for " + kArchitecture);
+  }
+  throw Unusable("it was made by another build of tercel");
 }
 
 // The members of a braced list are evaluated in order.
@@ -119,7 +118,9 @@ void CheckCpu(const SavedIndex& index) {
   const auto used = std::find_if(sets.begin(), sets.end(), [&](const auto& set) { return set.name == name; });
   if (used == sets.end() || !used->usable)
     throw Unusable("it was made for a CPU with " + name + ", which this one lacks");
-  RequireUsable(used->kernels.size() == static_cast<size_t>(index.kernel_count),
+  // An extension's kernels come last, so a plan that does without them still holds.
+  const size_t count = index.kernel_count;
+  RequireUsable(index.is_automatic ? count == used->kernels.size() : count <= used->kernels.size(),
                 "it was made for a CPU with other extensions");
   const auto best =
       std::find_if(sets.begin(), sets.end(), [](auto& set) { return set.usable && set.automatic; });
@@ -127,48 +128,25 @@ void CheckCpu(const SavedIndex& index) {
     throw Unusable("it was made for a CPU with " + name + ", and this one has " + best->name);
 }
 
-#ifdef __linux__
-// The code in memory, since the library's file may have been replaced after it was loaded.
-Digest DigestCode() {
-  Digest digest{};
-  const auto visit = [](dl_phdr_info* object, size_t, void* result) {
-    const auto here = reinterpret_cast<uintptr_t>(&BuildDigest);
-    for (int i = 0; i < object->dlpi_phnum; ++i) {
-      const auto& segment = object->dlpi_phdr[i];
-      const uintptr_t start = object->dlpi_addr + segment.p_vaddr;
-      if (segment.p_type != PT_LOAD || here - start >= segment.p_filesz) continue;
-      *static_cast<Digest*>(result) = Digest::Of(reinterpret_cast<const void*>(start), segment.p_filesz);
-      return 1;
-    }
-    return 0;
-  };
-  dl_iterate_phdr(visit, &digest);
-  return digest;
-}
-#else
-Digest DigestCode() {
-  Dl_info self{};
-  dladdr(kMagic, &self);
-  const MappedFile library(self.dli_fname);
-  return Digest::Of(library.data(), library.size_bytes());
-}
-#endif
-
 }  // namespace
 
-Digest BuildDigest() {
-  static const Digest digest = DigestCode();
-  return digest;
+Digest BuildDigest(const std::string& architecture) {
+  std::string name = kSourceDigest + architecture;
+#ifdef TERCEL_SANITIZE
+  name += "with fewer instruction sets";
+#endif
+  return Digest::Of(name.data(), name.size());
 }
 
 PartitionTensors PartitionTensors::Read(WordReader& words) {
   return {words.List(), words.List(), words.List(), words.List(), words.List(), words.List(), words.List()};
 }
 
-std::shared_ptr<const SavedFile> SavedFile::Open(const std::string& path) {
+std::shared_ptr<const SavedFile> SavedFile::Open(const std::string& path, bool must_be_private) {
   static std::mutex mutex;
   static auto* in_use = new std::map<std::vector<int64_t>, std::weak_ptr<const SavedFile>>;
   auto file = std::make_unique<MappedFile>(path);
+  RequireUsable(!must_be_private || file->is_private(), "another user can write it");
   const std::vector<int64_t> identity = file->identity();
   {
     const std::lock_guard lock(mutex);
@@ -212,5 +190,7 @@ const char* SavedFile::CheckedWeights() const {
 
 }  // namespace tercel
 
-// For the writer of the files.
-TERCEL_EXPORT tercel::Digest tercel_build_digest() noexcept { return tercel::BuildDigest(); }
+// For the writer of the files. An empty name stands for this architecture.
+TERCEL_EXPORT tercel::Digest tercel_build_digest(const char* architecture) noexcept {
+  return tercel::BuildDigest(*architecture ? architecture : tercel::kArchitecture);
+}

@@ -103,7 +103,7 @@ struct SavedIndex {
   std::string release;          // of the Python package
   std::string instruction_set;  // the name of the one that the plans use
   int kernel_count;             // of that set, which an extension of the CPU may add to
-  bool is_automatic;            // it was the best of that CPU's, and not the option's choice
+  bool is_automatic;            // it was the best of that CPU's, and not the choice of an option or a target
   std::vector<SavedOption> options;
   std::vector<Block> blocks;
   std::vector<SavedSubgraph> subgraphs;
@@ -113,7 +113,7 @@ struct SavedIndex {
 class SavedFile {
  public:
   // A whole file with a sound index, for this build and this CPU. While it is in use, all callers share it.
-  static std::shared_ptr<const SavedFile> Open(const std::string& path);
+  static std::shared_ptr<const SavedFile> Open(const std::string& path, bool must_be_private = false);
 
   explicit SavedFile(std::unique_ptr<MappedFile> file);
 
@@ -130,7 +130,10 @@ class SavedFile {
   SavedIndex index_;
 };
 
-// Tells builds of the library apart: kernel numbers and arguments hold for only one.
-Digest BuildDigest();
+// Tells builds apart: kernel numbers and arguments hold for only one. It follows from the source and the
+// architecture, so that a plan can be made for another machine's library.
+Digest BuildDigest(const std::string& architecture);
+
+extern const char kSourceDigest[];  // cmake/source_digest.cmake writes it
 
 }  // namespace tercel

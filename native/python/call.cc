@@ -26,7 +26,7 @@ namespace {
 constexpr char kBootstrap[] = R"(
 import os, sys
 
-INTERFACE_VERSION = 5
+INTERFACE_VERSION = 6
 
 def import_package_beside(path):
     source = os.path.join(os.path.dirname(os.path.realpath(path)), "__init__.py")

@@ -33,7 +33,8 @@ void WriteMachine(Json& json) {
 #ifdef _SC_LEVEL2_CACHE_SIZE
   l2_bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
 #endif
-  json.Open('{').Key("l2_bytes").Number(l2_bytes).Key("instruction_sets").Open('[');
+  json.Open('{').Key("architecture").Text(kArchitecture).Key("l2_bytes").Number(l2_bytes);
+  json.Key("instruction_sets").Open('[');
   for (const InstructionSet& set : InstructionSets()) WriteInstructionSet(json, set);
   json.Close(']').Close('}');
 }

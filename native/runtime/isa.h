@@ -8,6 +8,17 @@
 
 namespace tercel {
 
+constexpr const char* kArchitectures[] = {"x86_64", "aarch64", "armv7l", "another architecture"};
+#if defined(__x86_64__)
+constexpr const char* kArchitecture = kArchitectures[0];
+#elif defined(__aarch64__)
+constexpr const char* kArchitecture = kArchitectures[1];
+#elif defined(__arm__)
+constexpr const char* kArchitecture = kArchitectures[2];
+#else
+constexpr const char* kArchitecture = kArchitectures[3];
+#endif
+
 struct InstructionSet {
   const char* name;
   int lanes;  // 32-bit values in a vector

@@ -71,7 +71,7 @@ Plan::Plan(const int64_t* words, size_t count, const Device* device) : words_(wo
     Require(head[2] >= 0 && head[3] == ArgumentWords(kernel),
             "the plan has a step that does not fit its kernel");
     steps_.push_back({kernel.function, take(head[3]), head[2], is_for_device ? device : nullptr});
-    layouts_.push_back(kernel.layout);
+    kernels_.push_back(&kernel);
     has_parallel_steps_ |= head[2] > 1;
   }
   for (int64_t i = 0; i < words_[9]; ++i) {
@@ -96,24 +96,15 @@ void Plan::FinishPatching() {
   }
 }
 
-void Plan::CheckOffsets(const std::vector<uint64_t>& sizes, const std::vector<int64_t>& table_refs) const {
-  std::vector<uint64_t> slot_bytes(kFirstInputSlot, scratch_bytes());  // the bands lie in the scratch
-  slot_bytes[kNullSlot] = 0;
-  slot_bytes[kArenaSlot] = arena_bytes();
-  slot_bytes[kTableSlot] = words_[7] * sizeof(int64_t);
-  slot_bytes.insert(slot_bytes.end(), sizes.begin(), sizes.end());
-  const auto check = [&](uint64_t ref) {
-    const uint64_t slot = ref >> Ref::kOffsetBits, offset = ref - (slot << Ref::kOffsetBits);
-    Require(slot < slot_bytes.size() && offset <= slot_bytes[slot], "the plan points outside a buffer");
-  };
+template <class Visit>
+void Plan::ForEachRef(const std::vector<int64_t>& table_refs, Visit visit) const {
   for (size_t i = 0; i < steps_.size(); ++i) {
-    Require(steps_[i].kernel, "the plan has a step that needs Python");
-    const std::string_view layout = layouts_[i];
+    const std::string_view layout = kernels_[i]->layout;
     const int64_t* argument = steps_[i].args;
     bool is_ref = false;
     for (size_t at = 0; at < layout.size(); ++at) {
       const char c = layout[at];
-      if (is_ref && (c == ',' || c == ';')) check(*argument);
+      if (is_ref && (c == ',' || c == ';')) visit(*argument);
       argument += c == ',' || c == ';';
       // A declaration begins here.
       if (c == '{' || c == ';') is_ref = layout.substr(layout.find_first_not_of(' ', at + 1), 4) == "Ref ";
@@ -121,8 +112,45 @@ void Plan::CheckOffsets(const std::vector<uint64_t>& sizes, const std::vector<in
   }
   for (const int64_t position : table_refs) {
     Require(position >= 0 && position < words_[7], "the plan points outside its tables");
-    check(tables()[position]);
+    visit(tables()[position]);
   }
+}
+
+void Plan::CheckOffsets(const std::vector<uint64_t>& sizes, const std::vector<int64_t>& table_refs) const {
+  std::vector<uint64_t> slot_bytes(kFirstInputSlot, scratch_bytes());  // the bands lie in the scratch
+  slot_bytes[kNullSlot] = 0;
+  slot_bytes[kArenaSlot] = arena_bytes();
+  slot_bytes[kTableSlot] = words_[7] * sizeof(int64_t);
+  slot_bytes.insert(slot_bytes.end(), sizes.begin(), sizes.end());
+  for (const Step& step : steps_) Require(step.kernel, "the plan has a step that needs Python");
+  ForEachRef(table_refs, [&](uint64_t ref) {
+    const uint64_t slot = ref >> Ref::kOffsetBits, offset = ref - (slot << Ref::kOffsetBits);
+    Require(slot < slot_bytes.size() && offset <= slot_bytes[slot], "the plan points outside a buffer");
+  });
+}
+
+std::vector<int> Plan::InPlaceOutputs(const std::vector<int64_t>& table_refs) const {
+  std::vector<int> outputs(input_count(), -1), uses(input_count());
+  const auto is_opaque = [](const Step& step) { return !step.kernel || step.device; };
+  const auto is_update = [](const Kernel* kernel) {
+    return std::strcmp(kernel->name, kUpdateSliceKernel) == 0;
+  };
+  if (std::none_of(kernels_.begin(), kernels_.end(), is_update) ||
+      std::any_of(steps_.begin(), steps_.end(), is_opaque))
+    return outputs;
+  const auto buffer_of = [](uint64_t ref) { return (ref >> Ref::kOffsetBits) - kFirstInputSlot; };
+  ForEachRef(table_refs, [&](uint64_t ref) {
+    if (buffer_of(ref) < uses.size()) ++uses[buffer_of(ref)];
+  });
+  for (size_t i = 0; i < steps_.size(); ++i) {
+    if (!is_update(kernels_[i])) continue;
+    const uint64_t from = steps_[i].args[0], to = steps_[i].args[1];
+    const uint64_t input = buffer_of(from), output = buffer_of(to) - input_count();
+    const bool are_whole = (from | to) << (64 - Ref::kOffsetBits) == 0;
+    if (are_whole && input < input_count() && output < output_count() && uses[input] == 1)
+      outputs[input] = output;
+  }
+  return outputs;
 }
 
 }  // namespace tercel

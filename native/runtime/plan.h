@@ -52,6 +52,9 @@ class Plan {
   // that are Refs.
   void CheckOffsets(const std::vector<uint64_t>& sizes, const std::vector<int64_t>& table_refs) const;
 
+  // For each input, the output that may be the same memory, or -1: the plan only writes a block into it.
+  std::vector<int> InPlaceOutputs(const std::vector<int64_t>& table_refs) const;
+
   // A plan for a range of shapes gets other sizes, arguments and numbers of tasks.
   bool MayPatch(uint64_t position) const;
   void Patch(size_t position, int64_t word) { words_[position] = word; }
@@ -70,9 +73,12 @@ class Plan {
   bool has_parallel_steps() const { return has_parallel_steps_; }
 
  private:
+  template <class Visit>
+  void ForEachRef(const std::vector<int64_t>& table_refs, Visit visit) const;
+
   std::vector<int64_t> words_;
   std::vector<Step> steps_;
-  std::vector<const char*> layouts_;  // of each step's arguments
+  std::vector<const Kernel*> kernels_;  // of each step
   Cores cores_;
   bool has_parallel_steps_ = false;
 };

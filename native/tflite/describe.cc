@@ -317,6 +317,23 @@ Fingerprint Description::Identify() const {
   return {structure.Finish(), stored.Finish()};
 }
 
+Digest Description::SampleConstants() const {
+  constexpr uint64_t kMostReadWhole = 32 << 20, kSampleBytes = 256, kMostOfOne = 1 << 20;
+  std::vector<const tflite::Tensor*> constants;
+  uint64_t total_bytes = 0;
+  for (const Graph& graph : graphs_) {
+    for (const int index : graph.tensors) {
+      const tflite::Tensor& tensor = graph.context->tensors[index];
+      if (IsConstant(tensor) && tensor.data) constants.push_back(&tensor), total_bytes += tensor.size_bytes;
+    }
+  }
+  const uint64_t most_bytes = total_bytes > kMostReadWhole ? kSampleBytes : kMostOfOne;
+  std::vector<Digest> digests;
+  for (const tflite::Tensor* each : constants)
+    digests.push_back(Digest::Of(each->data, std::min<uint64_t>(each->size_bytes, most_bytes)));
+  return Digest::Of(digests.data(), digests.size() * sizeof(Digest));
+}
+
 std::vector<Operation> Description::InnerOperations() const {
   std::vector<Operation> all;
   for (auto graph = graphs_.begin() + 1; graph != graphs_.end(); ++graph)

@@ -38,6 +38,9 @@ class Description {
   // The rest: the present shapes, and the subgraph's outputs.
   void WriteContents(Json& json) const;
   Fingerprint Identify() const;
+  // Tells models of one graph apart. It reads only the start of a large constant, which may be a table that
+  // is never read whole, and less of each in a very large model.
+  Digest SampleConstants() const;
   // The tensors that are read, and are neither constant nor computed.
   std::vector<int> Inputs() const;
 

@@ -72,6 +72,14 @@ bool OtherSubgraph::CanBeSeenFrom(const tflite::Context& context) {
          LibraryOf(reinterpret_cast<const void*>(context.ReleaseSubgraphContext)) == library;
 }
 
+const tflite::Context* OtherSubgraph::First(tflite::Context* from) {
+  const Silence silence(from);
+  tflite::Context* first = nullptr;
+  if (!CanBeSeenFrom(*from) || from->AcquireSubgraphContext(from, 0, &first) != tflite::kOk) return nullptr;
+  from->ReleaseSubgraphContext(from, 0);
+  return first;
+}
+
 int OtherSubgraph::Count(tflite::Context* from) {
   const Silence silence(from);  // asking for one too many is reported as an error
   int count = 0;

@@ -34,6 +34,8 @@ std::vector<Operation> OperationsOf(tflite::Context* context);
 // Another subgraph of the model, with the nodes that it had before any delegate came.
 struct OtherSubgraph {
   static bool CanBeSeenFrom(const tflite::Context& context);
+  // The context of the model's first subgraph, or null if that cannot be seen.
+  static const tflite::Context* First(tflite::Context* from);
   // How many the model has.
   static int Count(tflite::Context* from);
   // The number must be that of a subgraph. Throws LayoutError.

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import tercel
+from helpers.running import RUNTIME
 from tercel.console.output import print_json
 
 COMMAND = [sys.executable, "-m", "tercel"]
@@ -43,7 +44,9 @@ def test_version_and_info():
 
 
 def test_help_imports_no_command():
-    script = "import sys; from tercel.cli import parse_arguments; parse_arguments(['info']); print(*sys.modules)"
+    script = (
+        "import sys; from tercel.cli.arguments import parse_arguments; parse_arguments(['info']); print(*sys.modules)"
+    )
     modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert "tercel.commands.quantize.flags" in modules
     assert not [name for name in modules if name in ("numpy", "rich") or name.endswith((".function", ".terminal"))]
@@ -134,3 +137,23 @@ def test_a_crash_gets_one_line():
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
     assert done.returncode == 3
     assert done.stderr.startswith("tercel: crashed while loading: Killed")
+
+
+@pytest.mark.parametrize("words", [["compare", *QUICK], ["explain"], ["profile"], ["precision"], ["compile", "-oplan"]])
+def test_a_command_says_which_runtime_it_used(words):
+    name = f"{RUNTIME.name} {RUNTIME.version}"
+    assert f"\nRuntime: {name}\n" in run(*words, "[b]good.tflite", "--runtime", RUNTIME.name.replace("-", "_")).stdout
+    assert json.loads(run(*words, "[b]good.tflite", "--json").stdout)["runtime"] == name
+
+
+@pytest.mark.runtime("ai-edge-litert")
+def test_a_runtime_is_chosen_among_two(tmp_path, monkeypatch):
+    (other := tmp_path / "tflite_runtime").mkdir()
+    (other / "__init__.py").write_text("__version__ = '9'")
+    (other / "interpreter.py").write_text("from ai_edge_litert.interpreter import *")
+    assert "(--runtime chooses tflite-runtime" in run("explain", "[b]good.tflite").stdout
+    assert "Runtime: tflite-runtime 9\n" in run("explain", "[b]good.tflite", "--runtime", "tflite-runtime").stdout
+    (other / "__init__.py").write_text("import missing")
+    for name, message in (("tflite-runtime", "pip install tflite-runtime"), ("onnx", "invalid choice")):
+        done = run("explain", "[b]good.tflite", "--runtime", name)
+        assert (done.returncode, done.stderr.count("\n"), message in done.stderr) == (2, 1, True)

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import textwrap
+import venv
 from pathlib import Path
 
 import pytest
@@ -165,3 +166,30 @@ def test_a_mistake_gets_one_line(words, message):
     code, output, errors = tercel_run(*words)
     assert (code, output, errors.count("\n")) == (2, "", 1)
     assert message in errors
+
+
+def program(name, source, first_line=f"#!{sys.executable}"):
+    Path("site", name).write_text(f"{first_line}\n{source}\n")
+    Path("site", name).chmod(0o755)
+
+
+def test_a_program_on_the_path_runs_unless_there_is_such_a_file(monkeypatch):
+    monkeypatch.setenv("PATH", f"{Path('site').absolute()}{os.pathsep}{os.environ['PATH']}")
+    program("app", f"import sys; {IMPORT}; Interpreter('model.tflite'); print(sys.argv[1:]); sys.exit(3)")
+    program("wrapper", 'app "$@"', "#!/bin/sh")
+    for name in ("app", "wrapper"):  # the folder of that name is no script
+        code, output, errors = tercel_run("--option", "logging-severity=info", name, "-h", "a b")
+        assert (code, output, errors.count(CLAIMED), NOTE in errors) == (3, "['-h', 'a b']\n", 1, False)
+    Path("wrapper").write_text("print('the file')")
+    assert tercel_run("wrapper") == (0, "the file\n", NOTE)
+
+
+def test_a_program_that_cannot_get_the_delegate_or_cannot_start_says_so(monkeypatch):
+    monkeypatch.setenv("PATH", f"{Path('site').absolute()}{os.pathsep}{os.environ['PATH']}")
+    venv.create("other", symlinks=True)
+    program("elsewhere", "print('ran')", f"#!{Path('other/bin/python').absolute()}")
+    code, output, errors = tercel_run("elsewhere")
+    assert (code, output, errors.count("\n"), "install tercel there" in errors) == (0, "ran\n", 1, True)
+    program("broken", "", "#!/missing")
+    code, _, errors = tercel_run("broken")
+    assert (code, errors.count("\n"), "cannot run broken" in errors) == (2, 1, True)

@@ -1,25 +1,18 @@
 """The wheels on emulated CPUs, against this machine's results. `.ci/emulated` builds the systems and runs this."""
 
 import json
-import os
-import shutil
-import subprocess
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pytest
 
 from emulated.corpus import HALF, cases, inputs_of
+from emulated.systems import TESTS, python_on
 from helpers.graphs import start
 from helpers.quantized_models import Operand, operator
 from helpers.running import assert_close, assert_same_bits, reference, run_claimed
 from tercel.numerics.contract import HALF_TOLERANCE
 from tercel.ops.forms import CASTABLE
-
-TESTS = Path(__file__).resolve().parent.parent
-SYSTEMS = TESTS.parent / "build" / "emulated"
-EMULATORS = {"aarch64": "qemu-aarch64", "armv7l": "qemu-arm", "x86_64": "qemu-x86_64"}
 
 # The first needs a sum of 2^23 bytes, and a cast to the same type never becomes a stage.
 UNREACHED = {"reduce_sum_int8_to_int64", *(f"cast_to_{dtype}_{dtype}" for dtype in (*CASTABLE, "int16"))}
@@ -71,14 +64,7 @@ def corpus(tmp_path_factory):
 
 
 def emulate(cpu, *arguments):
-    root, emulator = SYSTEMS / cpu.architecture, shutil.which(EMULATORS[cpu.architecture])
-    if emulator is None or not (root / "site" / "tercel").is_dir():
-        pytest.skip(f"needs qemu and an emulated {cpu.architecture} system, which .ci/emulated installs")
-    environment = {"PYTHONHOME": str(root / "usr"), "PYTHONPATH": os.pathsep.join([str(root / "site"), str(TESTS)])}
-    command = [emulator, "-cpu", cpu.name, "-L", root, root / "usr/bin/python3.11", *arguments]
-    result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
-    assert result.returncode == 0, f"stopped at {result.stdout.splitlines()[-1:]}:\n{result.stderr}"
-    return result.stdout
+    return python_on(cpu.architecture, cpu.name, *arguments)
 
 
 def check_corpus(corpus, results, cpu, backend, isa="auto"):

@@ -4,6 +4,7 @@ The operators are few and tame, so that whole models can be compared. What varie
 """
 
 import itertools
+import tempfile
 from contextlib import nullcontext
 
 import numpy as np
@@ -16,6 +17,7 @@ from helpers.flow import Flow, with_row
 from helpers.guard_pages import SIDES, guard_pages
 from helpers.host_models import through_tflite
 from helpers.running import OpResolverType, assert_same_bits, delegated
+from tercel.host.cache.keeper import write_due
 from tercel.reports.observing import observe
 from tercel.testing.comparison import assert_near
 from tercel.testing.maker import Maker
@@ -221,9 +223,19 @@ class Program:
                 actual = make_calls(first, self.calls)
             assert not faults, faults[0]
             _assert_agree(actual, expected)
-            again = make_calls(second, self.calls)
-            assert_same_bits(*([*itertools.chain(*map(dict.values, each))] for each in (actual, again)))
+            # A file cannot hold the guarded buffers.
+            for again in (make_calls(second, self.calls), actual if self.guard else self._from_cache(model, resolver)):
+                assert_same_bits(*([*itertools.chain(*map(dict.values, each))] for each in (actual, again)))
         return True
+
+    def _from_cache(self, model, resolver):
+        """The cache has the plans of an earlier interpreter, which got only some of the calls."""
+        with tempfile.TemporaryDirectory() as folder:
+            for calls in (self.calls[self.maker.between(0, 1) : self.maker.between(2, 6)], self.calls):
+                options = self.options | {"cache-dir": folder}
+                results = make_calls(delegated(model, options, experimental_op_resolver_type=resolver), calls)
+                write_due()
+        return results
 
 
 def make_calls(interpreter, calls):

@@ -20,7 +20,9 @@ from tercel.reports.observing import observe
 SCALING = runpy.run_path(str(ROOT / "benchmarks" / "scaling.py"))
 
 
-def test_a_plain_model_loads_no_module_that_it_can_do_without(run_script):
+@pytest.mark.parametrize("cache", ["off", "plans"])
+def test_a_plain_model_loads_no_module_that_it_can_do_without(run_script, cache, monkeypatch):
+    monkeypatch.setenv("TERCEL_CACHE_DIR", cache)
     script = """
         import sys
 

@@ -10,7 +10,7 @@ KERNELS = ("common", "elementwise", "products", "layers", "movement", "rows", "r
 FOLDERS = (
     *("include", "base", "simd"),
     *(f"kernels/{family}" for family in KERNELS),
-    *("kernels", "runtime", "opencl", "program", "options", "tflite", "python", "plugin"),
+    *("kernels", "runtime", "opencl", "program", "options", "tflite", "python", "plugin", "litert"),
 )
 
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from tercel.backends.support import LayerSupport, narrowed
 from tercel.base.errors import BackendError
+from tercel.base.tuples import NamedTuple
 from tercel.graph.ir import Node
 from tercel.ops.forms import Condition, Row
 from tercel.ops.operator import OPERATORS

@@ -9,6 +9,7 @@ from typing import BinaryIO
 
 from tercel.base.errors import TercelError
 
+PARTIAL_PREFIX = ".tercel-"  # of a file that is being written
 FilePath = str | os.PathLike[str]
 
 
@@ -52,10 +53,10 @@ def check_output(path: FilePath, *inputs: FilePath | None, is_model: bool = Fals
 
 
 def _partial_name(target: Path) -> Path:
-    return target.parent / f".tercel-{os.urandom(8).hex()}"
+    return target.parent / f"{PARTIAL_PREFIX}{os.urandom(8).hex()}"
 
 
-def write_atomically(path: FilePath, content: bytes | bytearray) -> None:
+def write_atomically(path: FilePath, content: bytes | bytearray, new_mode: int = 0o666) -> None:
     """Replaces the file in one step, which also spares an interpreter that has the old one mapped. The mode stays."""
     target = Path(os.path.realpath(os.path.expanduser(path)))
     partial = _partial_name(target)
@@ -64,7 +65,7 @@ def write_atomically(path: FilePath, content: bytes | bytearray) -> None:
             Path(path).write_bytes(content)
         else:
             old = target.stat() if target.exists() else None
-            partial.touch(0o600 if old else 0o666)  # a private file's contents are never open to others
+            partial.touch(0o600 if old else new_mode)  # a private file's contents are never open to others
             partial.write_bytes(content)
             if old:
                 with contextlib.suppress(OSError):  # only root may give a file away

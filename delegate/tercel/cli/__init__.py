@@ -3,12 +3,22 @@
 import importlib
 import sys
 
-from tercel.cli.arguments import parse_arguments
-from tercel.cli.process import run_interruptibly, supervise
-from tercel.cli.remote.protocol import BOARD_FLAG
-
 
 def main() -> int:
+    words = sys.argv[1:]
+    # With no flags of ours, a script need not wait for the parser to be imported.
+    if len(words) > 1 and words[0] == "run" and not words[1].startswith("-"):
+        from tercel.commands.run.terminal import become
+
+        return become(words[1], words[2:])
+    return _parse_and_run()
+
+
+def _parse_and_run() -> int:
+    from tercel.cli.arguments import parse_arguments
+    from tercel.cli.process import run_interruptibly, supervise
+    from tercel.cli.remote.protocol import BOARD_FLAG
+
     if sys.argv[1:] == [BOARD_FLAG]:
         from tercel.cli.remote import board
 

@@ -7,11 +7,25 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import tercel
+from tercel.base.runtimes import RUNTIMES
 from tercel.commands.run.flags import split_at_script
 from tercel.console.status import EXIT_BAD_INPUT, complain
 
-_COMMANDS = ("compare", "explain", "profile", "precision", "tune", "compile", "quantize", "convert", "run", "info")
+_COMMANDS = (
+    "compare",
+    "explain",
+    "profile",
+    "precision",
+    "tune",
+    "compile",
+    "quantize",
+    "convert",
+    "run",
+    "cache",
+    "info",
+)
 _REMOTE_COMMANDS = ("compare", "explain", "profile", "tune")
+_WITHOUT_RUNTIME = ("run", "cache")  # a script imports its own
 
 
 class _Parser(argparse.ArgumentParser):
@@ -25,7 +39,17 @@ def _add_remote(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--remote-venv", metavar="DIR", help="the virtual environment that has tercel there")
 
 
+def _runtime(text: str) -> str:
+    """A package's name will do for its distribution's."""
+    name = text.strip().lower().replace("_", "-")
+    return {"litert": "ai-edge-litert", "tensorflow-cpu": "tensorflow"}.get(name, name)
+
+
 def _dispatch(arguments: argparse.Namespace) -> int:
+    if runtime := getattr(arguments, "runtime", None):
+        from tercel.harness.runtime import choose_runtime
+
+        choose_runtime(runtime)
     return importlib.import_module(f"tercel.commands.{arguments.name}.terminal").run(arguments)
 
 
@@ -43,6 +67,13 @@ def parse_arguments(argv: Sequence[str] | None = None) -> argparse.Namespace:
         flags = importlib.import_module(f"tercel.commands.{name}.flags")
         summary = flags.SUMMARY
         flags.add(commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}."))
+        if name not in _WITHOUT_RUNTIME:
+            commands.choices[name].add_argument(
+                "--runtime",
+                type=_runtime,
+                choices=RUNTIMES,
+                help="the TensorFlow Lite to use (default: the first installed)",
+            )
     for name in _REMOTE_COMMANDS:
         _add_remote(commands.choices[name])
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 from tercel.backends.base import Backend
 from tercel.backends.cpu_acc import CpuAcc
 from tercel.backends.registry import BACKENDS, make_backend
 from tercel.base.errors import BackendError
+from tercel.base.tuples import NamedTuple
 from tercel.compiler.analysis import shape_values, unpacking
 from tercel.compiler.analysis.calls import CALLS, COMPOSITE, UNSEEN, open_callees
 from tercel.compiler.analysis.resources import SHARED, STATE_OPS

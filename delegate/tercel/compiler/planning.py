@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 from tercel.backends.base import Backend
 from tercel.backends.cpu_ref import CpuRef
 from tercel.backends.registry import make_backend
 from tercel.base.errors import BackendError, ModelChangedError, ShapeError, explain, is_out_of_memory
 from tercel.base.symbols import blame
+from tercel.base.tuples import NamedTuple
 from tercel.compiler.limits import check_inputs, check_memory, check_node
 from tercel.graph.editor import Editor
 from tercel.graph.ir import Graph, Node

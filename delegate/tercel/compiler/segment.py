@@ -5,13 +5,13 @@ from __future__ import annotations
 import copy
 import dataclasses
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from tercel.backends.cpu_acc import CpuAcc
 from tercel.base.errors import ModelChangedError, OperandError, ShapeError, TooLargeError, explain, is_out_of_memory
 from tercel.base.symbols import Recorder, Symbol, hint, hints
+from tercel.base.tuples import NamedTuple
 from tercel.compiler.assignment import Assignment
 from tercel.compiler.last_resorts import LastResorts
 from tercel.compiler.planning import compile_graph

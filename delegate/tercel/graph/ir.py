@@ -6,10 +6,11 @@ import functools
 import math
 import operator
 from dataclasses import dataclass, field, fields
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from tercel.base.tuples import NamedTuple
 from tercel.graph.constant import Array, Constant
 from tercel.graph.types import ITEM_BYTES
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
+from tercel.base.tuples import NamedTuple
 from tercel.graph.constant import Array, Constant
 from tercel.graph.ir import Shape
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
+from tercel.base.tuples import NamedTuple
 from tercel.graph.ir import Node, Shape, Tensor
 from tercel.graph.sparse import Sparsity
 

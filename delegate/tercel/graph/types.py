@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from tercel.base.library import native_table
+from tercel.base.tuples import NamedTuple
 
 # The plugin needs the sizes without Python, so native/tflite/types.h holds them, in the order of TfLiteType.
 _BITS: dict[str, int] = dict(native_table("types"))

@@ -1,11 +1,13 @@
 """Times the steps of a model within TFLite's own `invoke`."""
 
 import contextlib
+import dataclasses
 import time
 from collections.abc import Callable, Sequence
 
 from tercel.base.errors import TercelError
 from tercel.graph.constant import Array
+from tercel.harness.runtime import describe_runtime
 from tercel.harness.session import Feed, Session
 from tercel.reports.observing import SubgraphReport
 from tercel.reports.profile.assemble import BETWEEN, Observed, assemble
@@ -47,7 +49,7 @@ def measure(
     typical = sorted(range(len(events)), key=invoke_seconds.__getitem__)[len(events) // 2]
     remainder = _remainder(session.reports[0])
     observed = Observed(warm_up, invoke_seconds, between_seconds, events[typical], remainder)
-    return assemble(session.model_name, recordings, observed)
+    return dataclasses.replace(assemble(session.model_name, recordings, observed), runtime=describe_runtime())
 
 
 def _warm_up(session: Session, feeds: Sequence[Feed], invoke: Callable[[], float], runs: int) -> int:

@@ -14,6 +14,7 @@ from tercel.base.library import library_path
 from tercel.graph.constant import Array
 from tercel.graph.ir import Shape
 from tercel.harness.runtime import FinalDelegates, load_runtime
+from tercel.options.table import name_of_option
 from tercel.plan.program import operators_among
 from tercel.reports.observing import SubgraphReport, observe
 from tercel.tflite.model import Model
@@ -44,8 +45,10 @@ class Port:
 
 
 def make_delegate(options: Mapping[str, object] | None) -> Any:
+    """The commands watch the compiler at work, so they leave the plan cache alone."""
+    given = {key: value for key, value in (options or {}).items() if name_of_option(key) != "cache-dir"}
     try:
-        return load_runtime().load_delegate(library_path(), dict(options or {}))
+        return load_runtime().load_delegate(library_path(), {**given, "cache-dir": "off"})
     except (ValueError, OSError) as error:
         # The runtime puts a line of its own before the delegate's message.
         raise TercelError(str(error).split("\n", 1)[-1].removeprefix("tercel: ")) from error

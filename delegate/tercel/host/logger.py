@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from tercel.options.values import Options
 
 # The logging module's numbers. It is slow to import, and most models give nothing to say.
-INFO, WARNING = 20, 30
-LEVELS = (5, 10, INFO, WARNING, 40, 50)  # for each value of the option logging-severity
+DEBUG, INFO, WARNING = 10, 20, 30
+LEVELS = (5, DEBUG, INFO, WARNING, 40, 50)  # for each value of the option logging-severity
 _warned_about: set[str] = set()
 
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 from tercel.base.errors import TercelError
+from tercel.base.tuples import NamedTuple
 from tercel.graph.constant import digest
 from tercel.graph.ir import Node, Tensor
 from tercel.host.delegation import Delegation

@@ -12,10 +12,14 @@ _Shared = TypeVar("_Shared")
 class Model:
     """It is no dataclass, since a saved plan must load quickly."""
 
-    def __init__(self, main_context: int, preserves_all_tensors: bool, name: str, litert: tuple[int, ...]) -> None:
+    def __init__(
+        self, main_context: int, preserves_all_tensors: bool, name: str, runtime: str, litert: tuple[int, ...]
+    ) -> None:
         self.main_context = main_context  # the address of the first subgraph's TfLiteContext
         self.preserves_all_tensors = preserves_all_tensors
         self.name = name  # its path, if the script gave one
+        self.runtime = runtime  # its package, or empty for the C library
+        self.is_whole = False  # all subgraphs of the interpreter are known to come here
         self.litert = litert  # its major and minor number; empty for a nightly or another runtime
         self.owner: weakref.ref[object] | None = None  # tells the plugin when the interpreter is gone
         # Where each node is a partition, the plugin takes every tensor that is read for an output. These are real.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from tercel.backends.selection import read_options
 from tercel.base.errors import explain, is_out_of_memory
@@ -15,6 +16,9 @@ from tercel.host.protocol import Record, counted, decode, held, hold, message
 from tercel.options.values import Options
 from tercel.plan.records import encode, unflat
 from tercel.reports.observing import publish
+
+if TYPE_CHECKING:
+    from tercel.host.saving.gathering import SubgraphGathering
 
 _option_handles: dict[Options, int] = {}  # these are never released
 
@@ -33,15 +37,26 @@ def _claim(request: Record) -> list[int]:
     options = held[request["options"]]
     # A late claim is one that the plugin has made from a saved plan, which has now turned out to lack something.
     is_late, inspected = "is_late" in request, held.get(request.get("inspection", 0))
-    model, position = inspected or (calling_model(request["context"], request["forget"]), 0)
+    model, position, entry = inspected or (calling_model(request), 0, None)
     try:
         delegation = Delegation(request, options, model)
     except Exception as error:
         if is_late or is_out_of_memory(error):
             raise
         # Nothing is claimed yet, so the script can still run as it would without the delegate.
+        if entry and entry.keeper:
+            entry.keeper.refusal = "a part of the model could not be examined"
+            entry.keeper.note_change()
         fall_back(options, f"the model could not be examined ({explain(error)})")
-        return [hold(model), *counted([], [], [], []), False, False, False, id(model.owner) if model.owner else 0]
+        return [
+            hold(model),
+            *counted([], [], [], []),
+            False,
+            False,
+            False,
+            False,
+            id(model.owner) if model.owner else 0,
+        ]
     if "digests" in request:
         delegation.constants.expect({index: tuple(digest) for index, digest in request["digests"]})
     # Each of these is imported only when asked for, since loading the delegate should be quick.
@@ -52,8 +67,12 @@ def _claim(request: Record) -> list[int]:
     if not is_late:
         publish(delegation.report)
         announce(delegation)
-    saver = None
-    if options.save_cached_network and inspected:
+    saver: SubgraphGathering | None = None
+    if entry and not is_late:
+        from tercel.host.cache.keeper import keep
+
+        saver = keep(entry, delegation, request, position)
+    elif options.save_cached_network and "path" in request:
         from tercel.host.saving.saver import SubgraphSaver
 
         saver = SubgraphSaver(delegation, request, position)
@@ -64,6 +83,7 @@ def _claim(request: Record) -> list[int]:
     claim = delegation.claim
     lists = [*counted(claim.nodes, *claim.kept_by_tflite()), *encode(claim.variables), delegation.is_taken]
     lists.append(not claim.subgraph.is_main and bool(why_dynamic(claim.subgraph)))
+    lists.append(bool(entry and saver))
     return [hold((delegation, saver)), *lists, options.enable_internal_profiling, id(model.owner) if model.owner else 0]
 
 
@@ -93,10 +113,10 @@ def _compile(request: Record) -> list[int]:
     delegation, saver, part = held[request["handle"]]
     segment, key = part.segments[request["segment"]], unflat(request["key"])
     if saver:
-        saver.carry_over()
-    record, plan = compiled = delegation.compile(segment, key, request["free"], request["threads"])
+        saver.before_compiling()
+    (record, plan), for_file = delegation.compile(segment, key, request["free"], request["threads"])
     if saver:
-        saver.add_plan(part, request["segment"], request["threads"], compiled, request["subgraph_shapes"])
+        saver.add_plan(part, request["segment"], request["threads"], for_file, request["subgraph_shapes"])
     recording = delegation.report_of(segment).recording
     place = segment.part.partition, segment.number
     timers_address = recording.time_plan(*place, tuple(key), plan) if plan and recording else 0

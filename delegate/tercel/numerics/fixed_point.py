@@ -7,10 +7,10 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import NamedTuple
 
 import numpy as np
 
+from tercel.base.tuples import NamedTuple
 from tercel.graph.constant import Array
 
 ONE = 2**15 - 1  # the nearest to it, with no integer bits

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from tercel.base.tuples import NamedTuple
 
 # Each is also the suffix of its kernels' names.
 Arithmetic = Literal["float32", "int8", "uint8", "dynamic", "int16", "int16_by_int16"]

@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
+from tercel.base.tuples import NamedTuple
 from tercel.graph.ir import Node
 
 if TYPE_CHECKING:

@@ -7,8 +7,9 @@ import functools
 import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
+from tercel.base.tuples import NamedTuple
 from tercel.graph.ir import Node, Shape, Tensor
 from tercel.graph.types import STORED_RANGES
 from tercel.ops.forms import Condition, Form, Row

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from tercel.base.errors import ShapeError
 from tercel.base.symbols import is_symbol, surely_equal, surely_same
+from tercel.base.tuples import NamedTuple
 from tercel.graph.ir import Node, Shape
 
 Margins = tuple[tuple[int, int], ...]  # for each axis, an amount before it and one after

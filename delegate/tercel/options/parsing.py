@@ -6,11 +6,12 @@ import ctypes
 import json
 import os
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from tercel.base.errors import TercelError
 from tercel.base.library import native
 from tercel.base.machine.cores import allowed_cores
+from tercel.base.tuples import NamedTuple
 from tercel.options.backend_names import Named, without_missing
 from tercel.options.table import ARMNN_BACKENDS, OPTIONS, name_of_option
 from tercel.options.tuning.choices import imposed_chooser

@@ -31,6 +31,7 @@ class Options:
     affinity: str | tuple[int, ...] = _default("affinity")  # "auto", "off", or the numbers of some cores
     save_cached_network: bool = _default("save-cached-network")
     cached_network_filepath: str = _default("cached-network-filepath")
+    cache_dir: str = field(default=_default("cache-dir"), compare=False)  # the plugin obeys it
     enable_internal_profiling: bool = _default("enable-internal-profiling")
     serialize_to_dot: str = _default("serialize-to-dot")
     disabled_optimizations: tuple[str, ...] = _default("disabled-optimizations")

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from tercel.base.symbols import double_bits, hint, hints, larger, single_bits, surely_equal
+from tercel.base.tuples import NamedTuple
 from tercel.graph.constant import Array, Constant, array_at
 from tercel.graph.ir import Graph, Node, Tensor
 from tercel.ops.operator import multiply_adds_of

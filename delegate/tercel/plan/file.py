@@ -14,14 +14,14 @@ import os
 import struct
 import typing
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from tercel.base.errors import TercelError
-from tercel.base.files import open_to_read
 from tercel.base.library import Digest, build_digest, digest_at
 from tercel.base.rounding import round_up
+from tercel.base.tuples import NamedTuple
 from tercel.base.version import VERSION
 from tercel.graph.constant import Array
 from tercel.plan.memory import ALIGNMENT
@@ -31,6 +31,7 @@ MAGIC = b"TERCELPL"
 FORMAT_VERSION = 3
 MAX_PLANS, MAX_PLAN_BYTES = 1024, 32 << 20  # for each segment, beside the weights
 MAY_BE_LEFT_OUT, REQUIRED = range(2)
+MODEL_NAME = "model"  # among the options of a cached plan, for `tercel cache` to show
 
 
 class Words(NamedTuple):
@@ -188,8 +189,8 @@ def without_repeats(weights: Mapping[int, Array]) -> tuple[list[Array], dict[int
     return blocks, numbers
 
 
-def write(index: Index, weights: Sequence[Array]) -> bytearray:
-    """The index's blocks are filled in from `weights`, which are bytes."""
+def write(index: Index, weights: Sequence[Array], architecture: str = "") -> bytearray:
+    """The index's blocks are filled in from `weights`, which are bytes. By default it is for this machine."""
     blocks, end = [], 0
     for memory in weights:
         blocks.append(Block(end, memory.size))
@@ -202,7 +203,8 @@ def write(index: Index, weights: Sequence[Array]) -> bytearray:
     for block, memory in zip(blocks, weights, strict=True):
         view[weights_offset + block.offset :][: memory.size] = memory
     magic, unset = int.from_bytes(MAGIC, "little"), Words(0, 0)
-    seal(content, Header(magic, FORMAT_VERSION, unset, len(content), Words(*build_digest()), weights_offset, unset))
+    build = Words(*build_digest(architecture))
+    seal(content, Header(magic, FORMAT_VERSION, unset, len(content), build, weights_offset, unset))
     return content
 
 
@@ -238,6 +240,8 @@ def _check_segments(partition: SavedPartition) -> None:
 
 def read_outdated(path: str) -> tuple[Index, bool]:
     """The index of a file of any version so far, and whether another build has made it. Raises TercelError."""
+    from tercel.base.files import open_to_read  # which brings pathlib
+
     with open_to_read(path) as file:
         start = file.read(HEADER_BYTES)
         version = int.from_bytes(start[8:16], "little")

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from tercel.base.symbols import double_bits
+from tercel.base.tuples import NamedTuple
 from tercel.plan.builder import KernelId, Word
 
 

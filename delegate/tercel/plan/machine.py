@@ -15,7 +15,7 @@ from tercel.plan.kernels import InstructionSet, Kernel
 from tercel.plan.memory import NULL
 from tercel.plan.target import Target
 
-_DEFAULT_L2_BYTES = 512 << 10
+DEFAULT_L2_BYTES = 512 << 10
 
 
 @functools.cache  # most kernels share theirs with many others
@@ -32,9 +32,27 @@ def _machine() -> dict[str, Any]:
     return native_table("machine")
 
 
+def architecture() -> str:
+    """That of the library, which under a 64-bit kernel may not be the system's."""
+    return _machine()["architecture"]
+
+
+def described_sets() -> list[dict[str, Any]]:
+    """All of this library's, as native/python/exports.cc writes them."""
+    return _machine()["instruction_sets"]
+
+
+def described_set(position: int, entry: dict[str, Any]) -> InstructionSet:
+    kernels = {
+        kernel: Kernel(KernelId(position, number, f"{kernel}_{entry['name']}"), _parse_layout(layout), *tile)
+        for number, (kernel, layout, *tile) in enumerate(entry["kernels"])
+    }
+    return InstructionSet(entry["name"], entry["lanes"], kernels)
+
+
 def instruction_sets() -> list[str]:
     """Those that this CPU can run. The default is first, and those that only the isa option chooses are last."""
-    usable = [entry for entry in _machine()["instruction_sets"] if entry["usable"]]
+    usable = [entry for entry in described_sets() if entry["usable"]]
     return [entry["name"] for entry in sorted(usable, key=lambda entry: not entry["automatic"])]
 
 
@@ -42,17 +60,13 @@ def instruction_sets() -> list[str]:
 def instruction_set(name: str) -> InstructionSet:
     """The named one, or the best for "auto"."""
     name = instruction_sets()[0] if name == "auto" else name
-    isa, entry = next(item for item in enumerate(_machine()["instruction_sets"]) if item[1]["name"] == name)
-    kernels = {
-        kernel: Kernel(KernelId(isa, number, f"{kernel}_{name}"), _parse_layout(layout), *tile)
-        for number, (kernel, layout, *tile) in enumerate(entry["kernels"])
-    }
-    return InstructionSet(name, entry["lanes"], kernels)
+    isa, entry = next(item for item in enumerate(described_sets()) if item[1]["name"] == name)
+    return described_set(isa, entry)
 
 
 def l2_cache_bytes() -> int:
     reported = _machine()["l2_bytes"]
-    return reported if reported > 0 else _DEFAULT_L2_BYTES
+    return reported if reported > 0 else DEFAULT_L2_BYTES
 
 
 def this_machine(options: Options, threads: int = 1) -> Target:

@@ -8,10 +8,10 @@ import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from tercel.base.rounding import round_up
 from tercel.base.symbols import hint, is_symbol, larger
+from tercel.base.tuples import NamedTuple
 
 NULL_SLOT, ARENA_SLOT, TABLE_SLOT, FIRST_BAND_SLOT = range(4)
 BAND_SLOTS = 16

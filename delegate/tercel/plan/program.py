@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
 
+from tercel.base.tuples import NamedTuple
 from tercel.graph.ir import Node, Tensor
 from tercel.plan.plan import Plan
 

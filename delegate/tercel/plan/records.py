@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+
+from tercel.base.tuples import NamedTuple
 
 Lists = Sequence[Sequence[int]]
 RUN, LOOP, BRANCH, SWAP, WRITE_ROW, STORE = range(6)

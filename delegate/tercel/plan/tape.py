@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tercel.base.library import native_table
 from tercel.base.symbols import Recorder, Symbol
@@ -43,3 +43,26 @@ def write_tape(recorder: Recorder, key: Sequence[object], words: Sequence[object
 
     free = [position for position, _ in _patches(key)]
     return Tape(free, list(constants.values()), operations, renumbered(word_patches), renumbered(result_patches))
+
+
+def with_guards_of(tape: Tape, other: Tape, key_size: int) -> Tape:
+    """Computes what `tape` does, but fits only the keys that both fit."""
+    own, others = len(tape.constants), len(other.constants)
+
+    def moved(register: int) -> int:
+        return register + others * (register >= key_size + own)
+
+    def moved_other(register: int) -> int:
+        return register + own * (register >= key_size) + len(tape.operations) // 3 * (register >= key_size + others)
+
+    def renumbered(words: Sequence[int], width: int, move: Callable[[int], int]) -> list[int]:
+        """In each group of `width` words, all but the first are registers."""
+        return [move(word) if at % width else word for at, word in enumerate(words)]
+
+    return Tape(
+        [position for position in tape.free if position in other.free],
+        [*tape.constants, *other.constants],
+        renumbered(tape.operations, 3, moved) + renumbered(other.operations, 3, moved_other),
+        renumbered(tape.word_patches, 2, moved),
+        renumbered(tape.result_patches, 2, moved),
+    )

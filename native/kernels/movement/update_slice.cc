@@ -11,7 +11,7 @@ TERCEL_ARGS(UpdateAxis, { Int size, last_start, stride_bytes; });
 // A task makes `task_bytes` of the output. It copies none from the input if that is the same memory.
 // `streams` says that the output will have left the cache before it is read.
 TERCEL_ARGS(UpdateSliceArgs, {
-  Ref in, block, starts, out, axes;
+  Ref in, out, block, starts, axes;
   Int rank, outer_axes, run_bytes, index_bytes, size_bytes, task_bytes, streams;
 });
 
@@ -72,7 +72,7 @@ void UpdateSlice(const UpdateSliceArgs& args, const Task& task) {
 }
 
 constexpr Kernel kKernels[] = {
-    {"update_slice", Entry<UpdateSliceArgs, UpdateSlice>, kUpdateSliceArgsLayout},
+    {kUpdateSliceKernel, Entry<UpdateSliceArgs, UpdateSlice>, kUpdateSliceArgsLayout},
     {"update_axis", nullptr, kUpdateAxisLayout},
 };
 

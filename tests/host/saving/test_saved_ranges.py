@@ -171,6 +171,6 @@ def test_the_command_tells_what_it_covers(tmp_path, path):
     command = [sys.executable, "-m", "tercel", "compile", tmp_path / "model.tflite", "-o", path]
     command += ["--shape", "8..256,8", "--shape", "1,8"]
     lines = subprocess.run(command, capture_output=True, check=True, text=True).stdout.splitlines()
-    assert lines[2:] == ["Input shapes: 1x8", "Input shapes: [8..256, 8], with plans for all 249"]
+    assert lines[2:-1] == ["Input shapes: 1x8", "Input shapes: [8..256, 8], with plans for all 249"]
     result = json.loads(subprocess.run([*command, "--json"], capture_output=True, check=True).stdout)
     assert result["ranges"] == [{"shapes": ["[8..256, 8]"], "count": 249, "covered": 249, "rejected": 0, "limits": []}]

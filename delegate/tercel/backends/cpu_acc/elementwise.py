@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from tercel.backends.cpu_acc.epilogue import stage_words
 from tercel.backends.cpu_acc.work import CpuWork
 from tercel.base.rounding import divide_up
 from tercel.base.symbols import hint, hints, smaller, surely_equal, surely_same
+from tercel.base.tuples import NamedTuple
 from tercel.graph.ir import Shape, Stage, Tensor
 from tercel.passes.fuse.elementwise import can_swap, describe, swapped
 from tercel.plan.builder import Word

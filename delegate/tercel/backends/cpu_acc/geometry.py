@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from tercel.backends.cpu_acc.work import CpuWork, even_size
 from tercel.base.rounding import divide_up
 from tercel.base.symbols import hint, hints, larger, smaller, surely_same
+from tercel.base.tuples import NamedTuple
 from tercel.graph.ir import Node
 from tercel.ops.families.windows import Window, window_of
 from tercel.plan.builder import Word

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from tercel.base.rounding import divide_up
 from tercel.base.symbols import hint, larger, smaller
+from tercel.base.tuples import NamedTuple
 from tercel.graph.ir import Node
 from tercel.options.tuning.choices import CHOICES, Question, Value
 from tercel.options.values import Options

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
-import os
 import threading
 from collections.abc import Mapping
 from hashlib import sha256
@@ -16,6 +15,7 @@ from tercel.backends.gpu_acc.device import Device, pointers
 from tercel.backends.gpu_acc.opencl import OpenClError, Owned
 from tercel.base.errors import TercelError
 from tercel.base.files import write_atomically
+from tercel.base.user_cache import user_cache_folder
 
 KERNELS = Path(__file__).parent / "kernels"
 _DIGEST_BYTES = 32
@@ -36,10 +36,9 @@ def build_options(defines: Mapping[str, int]) -> str:
 
 def _cache_file(device: Device, source: bytes, options: str) -> Path | None:
     """None if there is no place for it."""
-    root = os.environ.get("XDG_CACHE_HOME", "")
-    root = root if os.path.isabs(root) else os.path.expanduser("~/.cache")
+    folder = user_cache_folder("opencl")
     key = sha256(repr((source, options, device.name, device.version, device.driver_version)).encode()).hexdigest()
-    return Path(root, "tercel", "opencl", key) if os.path.isabs(root) else None
+    return Path(folder, key) if folder else None
 
 
 def _seal(path: Path, binary: bytes) -> bytes:

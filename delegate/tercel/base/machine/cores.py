@@ -7,10 +7,10 @@ import itertools
 import math
 import os
 from collections.abc import Collection
-from typing import NamedTuple
 
 from tercel.base.machine.control_groups import cpu_quota
 from tercel.base.machine.system_files import read_numbers
+from tercel.base.tuples import NamedTuple
 
 # Cores of one design differ by less: turbo bins, or the two big clusters of an RK3588.
 _SAME_CLASS = 0.87

@@ -17,6 +17,7 @@ from tercel.commands.compare.streaming import StreamRace, StreamSummary
 from tercel.graph.constant import Array
 from tercel.harness.data.sizes import Shapes, has_range
 from tercel.harness.job import Job
+from tercel.harness.runtime import OnRuntime
 from tercel.harness.session import Feed, Session
 from tercel.harness.timing import Progress, check_seconds, interleave
 from tercel.numerics.agreement import OutputDifference
@@ -34,7 +35,7 @@ class Timing:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Comparison(OnRuntime):
     model: str
     threads: int
     stock: Timing
@@ -58,7 +59,7 @@ class ThreadPoint(Comparison):
 
 
 @dataclass(frozen=True)
-class ThreadCurve:
+class ThreadCurve(OnRuntime):
     model: str
     cores: int  # that this process may use
     recommended_threads: int  # for tercel

@@ -17,7 +17,7 @@ from tercel.console.output import plain, print_json, say, show, table
 from tercel.console.progress import progress_bar
 from tercel.console.status import EXIT_BAD_INPUT, EXIT_DISAGREE, complain
 from tercel.harness.data.sizes import spell_shape
-from tercel.harness.runtime import load_runtime
+from tercel.harness.runtime import describe_runtime, runtime_line
 from tercel.harness.session import make_delegate
 from tercel.numerics.agreement import OutputDifference
 from tercel.tflite.model import Model
@@ -58,10 +58,11 @@ def run(arguments: argparse.Namespace) -> int:
         results.append(result)
 
     if arguments.json:
-        runtime = f"{load_runtime().name} {load_runtime().version}"
-        print_json({"runtime": runtime, "options": options, "models": results, "errors": errors})
+        print_json({"runtime": describe_runtime(), "options": options, "models": results, "errors": errors})
     elif len(comparisons := [result for result in results if isinstance(result, tool.Comparison)]) > 1:
         _show_summary(comparisons)
+    if results and not arguments.json:
+        say(runtime_line())
     if wrong := [result.model for result in results if not result.agrees]:
         complain(f"the outputs disagree with stock TFLite's on {', '.join(wrong)}")
         return EXIT_DISAGREE

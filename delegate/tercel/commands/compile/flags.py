@@ -2,6 +2,7 @@
 
 import argparse
 
+from tercel.commands.compile.targets import CPUS
 from tercel.console.flags import add_job, add_model, thread_count
 
 SUMMARY = "save a model's plan, for a quick start and for programs without Python"
@@ -13,3 +14,4 @@ def add(parser: argparse.ArgumentParser) -> None:
     add_job(parser, ranges=True)
     parser.add_argument("--threads", type=thread_count, metavar="N", help="to compile for (default: 1)")
     parser.add_argument("--from", dest="old", metavar="OLD", help="an old plan, to keep its shapes and options")
+    parser.add_argument("--target", metavar="CPU", help=f"another machine: {', '.join(CPUS)}, or a board's name")

@@ -4,24 +4,27 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from tercel.backends.selection import read_options
 from tercel.base.errors import TercelError
 from tercel.base.files import FilePath
+from tercel.commands.compile.board import compiling_for
 from tercel.commands.compile.coverage import Coverage, cover
+from tercel.commands.compile.targets import name_of_target
 from tercel.graph.ir import Shape
 from tercel.harness.data.sizes import Shapes, has_range, is_shape
 from tercel.harness.job import Job
+from tercel.harness.runtime import OnRuntime
 from tercel.harness.session import Session
 from tercel.host.saving.saver import Saver, check_destination, hold_back
 from tercel.options.table import MAX_THREADS, name_of_option
 from tercel.plan.file import FORMAT_VERSION, MAX_PLANS, REQUIRED, Index, read_outdated
-from tercel.plan.machine import instruction_set
 from tercel.tflite.model import Model
 
 _OWN_OPTIONS = ("cached-network-filepath", "save-cached-network")
 
 
 @dataclass(frozen=True)
-class Compilation:
+class Compilation(OnRuntime):
     model: str
     file: str
     size_bytes: int
@@ -35,6 +38,7 @@ class Compilation:
     plans: int
     needs_python: str | None = None  # always None, since a C or C++ program can use any file
     ranges: Sequence[Coverage] = ()  # for each set of shapes that was given with a range
+    target: str | None = None  # None for this machine
 
 
 def _sets_of(shapes: Shapes | None, inputs: int) -> Sequence[Shapes | None]:
@@ -79,12 +83,15 @@ def compile(
     signature: str | None = None,
     options: Mapping[str, object] | None = None,
     from_file: FilePath | None = None,
+    target: str | None = None,
 ) -> Compilation:
     """Writes `output_file`. The model runs on a few inputs of each set of shapes, since data may decide some sizes.
 
     A size may be a range, such as "8..256". The result's `ranges` says how much of each the file covers.
     The new file also gets the shapes, thread counts and options of `from_file`, a saved plan of any release so far.
+    `target` names another machine to compile for, such as "cortex-a76".
     """
+    target = None if target is None else name_of_target(target)
     old = None if from_file is None else read_outdated(os.fspath(from_file))[0]
     adds_shapes = old is None or not (threads is None and shapes is None and input_file is None)
     job = Job(model, input_file, shapes, signature, options, _threads_of(old) if threads is None else threads)
@@ -105,7 +112,9 @@ def compile(
     ranged = [replace(job, shapes=each) for each in sets if has_range(each)]
 
     inherited = _options_of(old, job.options) if old else {}
-    with hold_back() as savers:
+    if target and read_options({**inherited, **job.options}).isa != "auto":
+        raise TercelError("a target decides the instruction set, so the option isa must be auto")
+    with hold_back() as savers, compiling_for(target):
         session = job.delegated({**inherited, "cached-network-filepath": path, "save-cached-network": True})
     if len(savers) != 1:
         raise TercelError(f"the delegate could not examine {name}, so there is nothing to save")
@@ -128,7 +137,7 @@ def compile(
         file=path,
         size_bytes=os.path.getsize(path),
         format_version=FORMAT_VERSION,
-        instruction_set=instruction_set(saver.options.isa).name,
+        instruction_set=saver.isa.name,
         threads=saver.options.number_of_threads or job.threads,
         shapes=[list(each) for each in dict.fromkeys(ran)],
         operators=operators,
@@ -136,4 +145,5 @@ def compile(
         partitions=len(partitions),
         plans=sum(len(partition.plans) for partition in partitions),
         ranges=ranges,
+        target=target,
     )

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from tercel.base.errors import TercelError
 from tercel.base.files import FilePath, check_output, write_atomically
 from tercel.harness.data.sizes import Shapes
+from tercel.harness.runtime import OnRuntime
 from tercel.tflite.model import Model
 from tercel.tflite.network import graph_of
 
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Conversion:
+class Conversion(OnRuntime):
     model: str
     file: str
     size_bytes: int

@@ -6,6 +6,7 @@ from tercel.base.text import counted, dimensions
 from tercel.commands.convert.function import convert
 from tercel.console.output import print_json, say
 from tercel.console.status import note_activity
+from tercel.harness.runtime import runtime_line
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -24,4 +25,5 @@ def run(arguments: argparse.Namespace) -> int:
         f"It matches onnxruntime{batches and f' at batches of {batches}'}: the largest error is "
         f"{result.max_error:.1e} ({result.relative_error:.1e} of an output's largest value)."
     )
+    say(runtime_line())
     return 0

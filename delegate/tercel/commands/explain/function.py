@@ -10,6 +10,7 @@ from tercel.graph.ir import Node, Shape
 from tercel.harness.data.sizes import Shapes
 from tercel.harness.job import Job
 from tercel.harness.profiling import PROFILING, measure
+from tercel.harness.runtime import OnRuntime
 from tercel.plan.plan import StepRecord
 from tercel.plan.program import Part
 from tercel.reports.observing import SubgraphReport
@@ -46,7 +47,7 @@ class SubgraphExplanation:
 
 
 @dataclass(frozen=True)
-class Explanation:
+class Explanation(OnRuntime):
     model: str
     operators: int
     claimed: int

@@ -11,6 +11,7 @@ from tercel.console.destinations import STANDARD_OUTPUT, check_destinations, del
 from tercel.console.flags import job_keywords
 from tercel.console.output import hide_fallback_warning, plain, print_json, say, show, table
 from tercel.console.status import note_activity
+from tercel.harness.runtime import runtime_line
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -34,6 +35,7 @@ def run(arguments: argparse.Namespace) -> int:
     if result.fallbacks:
         _show_fallbacks(result.fallbacks)
     partitions = counted(sum(len(subgraph.partitions) for subgraph in result.subgraphs), "partition")
+    say(runtime_line())
     say(f"{result.model}: {result.claimed} of {counted(result.operators, 'operator')} claimed, in {partitions}", "bold")
     return 0
 

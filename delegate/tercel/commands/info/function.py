@@ -13,7 +13,7 @@ from tercel.base.library import library_path
 from tercel.base.machine.cores import allowed_cores
 from tercel.base.machine.system_files import cpu_name
 from tercel.base.version import VERSION
-from tercel.harness.runtime import load_runtime
+from tercel.harness.runtime import describe_runtime
 from tercel.options.table import variable_of
 from tercel.options.values import Options
 from tercel.plan.machine import instruction_sets
@@ -76,7 +76,7 @@ def _backends() -> tuple[list[BackendInfo], list[str]]:
 def info() -> Info:
     backends, notes = _backends()
     try:
-        runtime = f"{load_runtime().name} {load_runtime().version}"
+        runtime = describe_runtime()
     except TercelError as error:
         runtime = str(error)
     return Info(

@@ -15,6 +15,7 @@ from tercel.graph.ir import Shape
 from tercel.harness.data.sizes import Shapes
 from tercel.harness.job import QUIET, Job
 from tercel.harness.probe import Probe, Values, indices
+from tercel.harness.runtime import OnRuntime
 from tercel.harness.session import BUILTIN, REFERENCE, STOCK, RunError
 from tercel.reports.profile.rows import TFLITE
 from tercel.tflite.model import Model
@@ -51,7 +52,7 @@ class Fault:
 
 
 @dataclass(frozen=True)
-class Precision:
+class Precision(OnRuntime):
     model: str
     reference: str  # "reference", or "builtin" or "stock" if the reference kernels cannot run the model
     within_bounds: bool

@@ -12,6 +12,7 @@ from tercel.commands.precision.function import Fault, Precision, TensorPrecision
 from tercel.console.flags import job_keywords
 from tercel.console.output import hide_fallback_warning, paragraph, plain, print_json, say, show, table
 from tercel.console.status import EXIT_DISAGREE, complain, note_activity
+from tercel.harness.runtime import runtime_line
 from tercel.reports.profile.rows import TFLITE
 
 
@@ -27,6 +28,7 @@ def run(arguments: argparse.Namespace) -> int:
         _show_groups(result)
         if result.against is not None:
             _show_against(result)
+        say(runtime_line())
         _show_verdict(result)
     if result.first_fault:
         complain(f"{_place(result.first_fault)} is out of bounds")

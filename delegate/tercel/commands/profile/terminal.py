@@ -9,6 +9,7 @@ from tercel.console.output import hide_fallback_warning, print_json, say
 from tercel.console.status import note_activity
 from tercel.harness.job import Job
 from tercel.harness.profiling import PROFILING, measure
+from tercel.harness.runtime import runtime_line
 from tercel.reports.drawing.boxes import draw_reports
 from tercel.reports.export import as_csv, as_html, as_trace
 from tercel.reports.profile.tables import lines
@@ -35,4 +36,5 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         for line in lines(result):
             say(*line)
+        say(runtime_line())
     return 0

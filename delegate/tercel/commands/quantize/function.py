@@ -19,6 +19,7 @@ from tercel.harness.data.datasets import ChannelValues, Images, Samples, Skipped
 from tercel.harness.data.labels import read_labels
 from tercel.harness.data.sizes import Shapes
 from tercel.harness.job import Job
+from tercel.harness.runtime import OnRuntime
 from tercel.harness.session import Feed, Port, Session
 from tercel.harness.timing import Progress, check_seconds, interleave
 from tercel.tflite.model import Model
@@ -44,7 +45,7 @@ class Search:
 
 
 @dataclass(frozen=True)
-class QuantizedModel:
+class QuantizedModel(OnRuntime):
     model: str
     file: str
     method: str

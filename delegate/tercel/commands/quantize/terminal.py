@@ -9,6 +9,7 @@ from tercel.commands.quantize.function import QuantizedModel, quantize
 from tercel.console.output import PARAGRAPH_WIDTH, paragraph, plain, print_json, say, show, table
 from tercel.console.progress import progress_bar
 from tercel.console.status import complain
+from tercel.harness.runtime import runtime_line
 
 _FEW_SAMPLES = 100
 _MAX_NAMED = 12
@@ -41,6 +42,7 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         for section in (_show_heading, _show_figures, _show_float_layers):
             section(result)
+        say(runtime_line())
     return 0
 
 

@@ -4,14 +4,16 @@ import argparse
 
 from tercel.console.flags import add_options
 
-SUMMARY = "run a Python script with the delegate added to each interpreter that it makes"
+SUMMARY = "run a Python script or program with the delegate added to each interpreter that it makes"
 
 
 def add(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [--option KEY=VALUE] (SCRIPT | -m MODULE) [ARGS...]"
+    parser.usage = "%(prog)s [--option KEY=VALUE] (SCRIPT | PROGRAM | -m MODULE) [ARGS...]"
     add_options(parser)
     parser.add_argument("-m", dest="module", action="store_true", help="run a module, as `python -m` does")
-    parser.add_argument("script", metavar="SCRIPT", help="what follows it is passed on untouched")
+    parser.add_argument(
+        "script", metavar="SCRIPT", help="a file, or a program on the PATH; what follows it is passed on untouched"
+    )
 
 
 def split_at_script(words: list[str]) -> tuple[list[str], list[str]]:

@@ -15,6 +15,7 @@ from tercel.commands.tune.trials import Trial
 from tercel.graph.constant import Array
 from tercel.harness.data.sizes import Shapes
 from tercel.harness.job import Job
+from tercel.harness.runtime import OnRuntime
 from tercel.harness.timing import Progress, check_seconds, interleave
 from tercel.options.tuning.keys import Key, Layer, Values
 from tercel.options.tuning.saving import DEFAULT_FILE, existing, save
@@ -37,7 +38,7 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Tuning:
+class Tuning(OnRuntime):
     model: str
     file: str
     cpu: str

@@ -7,6 +7,7 @@ from tercel.commands.tune.function import Tuning, tune
 from tercel.console.flags import job_keywords
 from tercel.console.output import plain, print_json, say, show, table
 from tercel.console.progress import progress_bar
+from tercel.harness.runtime import runtime_line
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -23,6 +24,7 @@ def run(arguments: argparse.Namespace) -> int:
         print_json(result)
     else:
         _show(result)
+        say(runtime_line())
     return 0
 
 

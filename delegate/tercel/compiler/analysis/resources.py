@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Collection
-from typing import NamedTuple
 
+from tercel.base.tuples import NamedTuple
 from tercel.compiler.analysis.unpacking import unpack_constants
 from tercel.graph.ir import Node, Tensor
 from tercel.graph.subgraph import Subgraph

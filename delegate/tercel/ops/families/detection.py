@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-from typing import NamedTuple
 
 import numpy as np
 
 from tercel.base.errors import OperandError, ShapeError
 from tercel.base.flexbuffers import read_map
+from tercel.base.tuples import NamedTuple
 from tercel.graph.constant import Array
 from tercel.graph.ir import Node, Shape, Tensor
 from tercel.ops.forms import FLOAT, Condition, typed

@@ -6,12 +6,12 @@ An index counts down each of its window's columns in turn. It is an int32, in a 
 from __future__ import annotations
 
 import struct
-from typing import NamedTuple
 
 import numpy as np
 
 from tercel.base.errors import ShapeError
 from tercel.base.rounding import divide_up
+from tercel.base.tuples import NamedTuple
 from tercel.graph.constant import Array
 from tercel.graph.ir import Node, Shape
 from tercel.ops.forms import FLOAT, Condition, typed

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 import numpy as np
 
 from tercel.base.errors import ShapeError
 from tercel.base.rounding import divide_up
 from tercel.base.symbols import Symbol, hints, larger
+from tercel.base.tuples import NamedTuple
 from tercel.graph.constant import Array
 from tercel.graph.ir import Node, Shape
 from tercel.numerics.matrix_product import multiply

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from tercel.base.symbols import single
+from tercel.base.tuples import NamedTuple
 from tercel.graph.constant import Array
 from tercel.graph.ir import Node
 from tercel.numerics.fixed_point import Multiplier

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
+from tercel.base.tuples import NamedTuple
 from tercel.graph.constant import Array
 from tercel.graph.ir import Node
 from tercel.graph.types import TYPES

@@ -6,10 +6,9 @@ So each layer takes the very factor and rounding of the kernel that stock TFLite
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
 
+from tercel.base.tuples import NamedTuple
 from tercel.graph.constant import Array
 from tercel.graph.ir import Node
 from tercel.graph.types import STORED_RANGES

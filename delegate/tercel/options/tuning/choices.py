@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
+from tercel.base.tuples import NamedTuple
 from tercel.graph.ir import Node
 
 Value = TypeVar("Value", int, str)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import functools
-from typing import NamedTuple
 
 import numpy as np
 
+from tercel.base.tuples import NamedTuple
 from tercel.graph.constant import Array
 from tercel.graph.editor import MOST_FUSED, Editor
 from tercel.graph.ir import Node, Stage, Tensor

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from typing import NamedTuple
 
 import numpy as np
 
 from tercel.base.symbols import larger
+from tercel.base.tuples import NamedTuple
 from tercel.graph.constant import Array
 from tercel.graph.editor import Editor
 from tercel.graph.ir import Node, Quantization, Tensor

@@ -97,3 +97,4 @@ class Profile:
     peak: Peak
     timeline: list[Event]  # of one typical run
     estimates: dict[str, dict[str, float]] = field(default_factory=dict)  # the rows' totals for a run, by backend
+    runtime: str = ""  # its name and version, where a command has run the model

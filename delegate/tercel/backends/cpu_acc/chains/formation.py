@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
 
 from tercel.backends.cpu_acc.geometry import Axis, Geometry
 from tercel.backends.cpu_acc.work import even_size, is_shared_by_rows
 from tercel.base.rounding import divide_up
 from tercel.base.symbols import hint, hints, larger, smaller, surely_same
+from tercel.base.tuples import NamedTuple
 from tercel.graph.editor import Editor
 from tercel.graph.ir import Node, Tensor
 from tercel.ops.operator import Trait, has_trait

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from tercel.backends.cpu_acc.products.patches import share_of_taps
 from tercel.backends.cpu_acc.work import CpuWork, even_size, is_shared_by_rows, sizes_near
 from tercel.base.rounding import divide_up, round_up
 from tercel.base.symbols import larger, smaller
+from tercel.base.tuples import NamedTuple
 from tercel.graph.constant import Array, Constant
 from tercel.graph.ir import Tensor
 from tercel.numerics.matrix_product import multiply

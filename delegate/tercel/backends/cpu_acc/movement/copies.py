@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from tercel.backends.cpu_acc.work import CpuWork
 from tercel.base.rounding import divide_up, round_up
 from tercel.base.symbols import hint, is_symbol, larger, smaller, surely_same
+from tercel.base.tuples import NamedTuple
 from tercel.graph.constant import Array
 from tercel.graph.ir import Tensor
 from tercel.plan.builder import Word

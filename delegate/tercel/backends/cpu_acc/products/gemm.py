@@ -6,7 +6,6 @@ import dataclasses
 import functools
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -28,6 +27,7 @@ from tercel.backends.cpu_acc.products.sparse import SPARSE_KERNEL, skips_zeros, 
 from tercel.backends.cpu_acc.work import CpuWork, even_size, is_shared_by_rows, sizes_near
 from tercel.base.rounding import divide_up, round_up
 from tercel.base.symbols import hint, is_symbol, larger, smaller, surely_equal
+from tercel.base.tuples import NamedTuple
 from tercel.graph.constant import Constant
 from tercel.ops.arithmetic import arithmetic_of
 from tercel.ops.layers.dynamic_range import is_left_to_builtin

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
 
 from tercel.backends.cpu_acc.products.narrow import block_scales, dequantizing_numbers, narrow_source, stays_narrow
@@ -12,6 +10,7 @@ from tercel.backends.cpu_acc.products.sparse import SPARSE_KERNEL, pack_terms
 from tercel.backends.cpu_acc.work import CpuWork
 from tercel.base.rounding import divide_up, round_up
 from tercel.base.symbols import surely_equal, upper_bound
+from tercel.base.tuples import NamedTuple
 from tercel.graph.constant import Array, Constant
 from tercel.graph.ir import Node
 from tercel.ops.arithmetic import arithmetic_of

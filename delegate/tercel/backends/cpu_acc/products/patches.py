@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from tercel.backends.cpu_acc.geometry import LONG_ROW_PIXELS, Axis, Geometry
 from tercel.backends.cpu_acc.work import CpuWork, even_size
 from tercel.base.rounding import divide_up
 from tercel.base.symbols import hint, is_symbol, larger, smaller
+from tercel.base.tuples import NamedTuple
 from tercel.graph.constant import Array, Constant
 from tercel.plan.builder import Word
 from tercel.plan.memory import Ref

@@ -1,4 +1,4 @@
-"""Adds the delegate to each Interpreter of this process. ../function.py passes the settings in the environment.
+"""Adds the delegate to each interpreter of this process. ../function.py passes the settings in the environment.
 
 It runs before the script, so it imports only what Python has loaded anyway: a module imported here would take the
 place of one of the same name beside the script.
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _LIBRARY = os.environ["_TERCEL_RUN_LIBRARY"]
-_MODULES = os.environ["_TERCEL_RUN_MODULES"].split(",")  # those that define Interpreter
+_RUNTIMES = os.environ["_TERCEL_RUN_MODULES"].split(",")  # the modules that define Interpreter
 _MARKER = os.environ["_TERCEL_RUN_MARKER"]  # a file that a child process creates once it has made an interpreter
 _FIRST_PID = int(os.environ.setdefault("_TERCEL_RUN_PID", str(os.getpid())))
 _DELEGATES = "experimental_delegates"
@@ -24,16 +24,16 @@ _made_an_interpreter = False
 
 def install() -> None:
     sys.meta_path.insert(0, _Finder())
-    for name in sys.modules.keys() & _MODULES:  # a .pth file may have imported one
-        _patch(sys.modules[name])
+    for name in sys.modules.keys() & _PATCHES:  # a .pth file may have imported one
+        _PATCHES[name](sys.modules[name])
     atexit.register(_report)  # registered first, so it runs last
 
 
 class _Finder:
-    """Leaves the search to the other finders, and sees that a runtime is patched as soon as it has been imported."""
+    """Leaves the search to the other finders, and sees that a module is patched as soon as it has been imported."""
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "ModuleSpec | None":
-        if name in _MODULES:
+        if name in _PATCHES:
             for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
                 if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
                     spec.loader = _Loader(spec.loader)  # type: ignore[assignment]
@@ -51,10 +51,10 @@ class _Loader:
     def exec_module(self, module: "Any") -> None:
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
-        _patch(module)
+        _PATCHES[module.__spec__.name](module)
 
 
-def _patch(runtime: "ModuleType") -> None:
+def _patch_runtime(runtime: "ModuleType") -> None:
     """The class stays the same object, so every name for it and every subclass is covered."""
     import functools
     import inspect
@@ -88,6 +88,40 @@ def _with_tercel(runtime: "ModuleType", given: "Any") -> "list[Any]":
     return delegates
 
 
+def _patch_ctypes(ctypes: "Any") -> None:
+    """Nearly every script imports it, so tercel is imported only for one that uses TFLite's C library."""
+    look_up = ctypes.CDLL.__getitem__
+
+    def look_up_with_tercel(library: "Any", name: "Any") -> "Any":
+        function = look_up(library, name)
+        if name != "TfLiteInterpreterCreate":
+            return function
+        from tercel.commands.run.hosts.c_library import for_ctypes
+
+        return for_ctypes(function, _record_interpreter)
+
+    ctypes.CDLL.__getitem__ = look_up_with_tercel
+
+
+def _patch_cffi(backend: "ModuleType") -> None:
+    from tercel.commands.run.hosts import through_cffi
+
+    through_cffi.patch(backend, _record_interpreter)
+
+
+def _patch_compiled_model(module: "ModuleType") -> None:
+    from tercel.commands.run.hosts import compiled_model
+
+    compiled_model.patch(module, _record_interpreter)
+
+
+_PATCHES = dict.fromkeys(_RUNTIMES, _patch_runtime) | {
+    "ctypes": _patch_ctypes,
+    "_cffi_backend": _patch_cffi,
+    "ai_edge_litert.compiled_model": _patch_compiled_model,
+}
+
+
 def _record_interpreter() -> None:
     global _made_an_interpreter
     if not _made_an_interpreter and os.getpid() != _FIRST_PID:
@@ -104,9 +138,5 @@ def _report() -> None:
         return
     if os.path.exists(_MARKER):
         os.remove(_MARKER)
-    elif not _made_an_interpreter:
-        message = "tercel: the script made no Interpreter, so the delegate was not used"
-        if "ai_edge_litert.compiled_model" in sys.modules:
-            message += " (LiteRT's CompiledModel takes no delegates)"
-        if sys.stderr is not None and not sys.stderr.closed:
-            print(message, file=sys.stderr)
+    elif not _made_an_interpreter and sys.stderr is not None and not sys.stderr.closed:
+        print("tercel: the script made no Interpreter, so the delegate was not used", file=sys.stderr)

@@ -9,6 +9,9 @@ import sys
 # Another installation has other packages, which the delegate may not work with.
 if os.environ.get("_TERCEL_RUN_PREFIX") == sys.prefix:
     __import__("_tercel_hook").install()
+elif os.environ.get("_TERCEL_RUN_PROGRAM") == str(os.getpid()):
+    sys.stderr.write("tercel: the program runs on the Python in " + sys.prefix + ", so the delegate is not used: ")
+    sys.stderr.write("install tercel there, and run that one\n")
 
 # Step aside for the sitecustomize that this one hides. If there is none, `site` ignores the ImportError.
 sys.path[:] = [folder for folder in sys.path if folder != os.path.dirname(__file__)]

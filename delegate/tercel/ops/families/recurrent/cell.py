@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
+from tercel.base.tuples import NamedTuple
 from tercel.graph.ir import Node, Tensor
 
 SEQUENCE_LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"

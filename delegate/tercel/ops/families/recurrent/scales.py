@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import NamedTuple
 
 import numpy as np
 
+from tercel.base.tuples import NamedTuple
 from tercel.graph.ir import INTERMEDIATES, Node, Tensor
 from tercel.numerics.fixed_point import Multiplier
 from tercel.ops.families.recurrent.cell import Cell, Gate
