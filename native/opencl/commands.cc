@@ -23,6 +23,8 @@ using Transfer = Status (*)(Handle queue, Handle memory, uint32_t blocks, size_t
                             void* host, uint32_t wait_count, const Handle* wait_for, Handle* event);
 
 constexpr uint32_t kProfilingStart = 0x1282, kProfilingEnd = 0x1283;
+// A Mali starts nothing until its queue is flushed, and would stand idle while the rest is enqueued.
+constexpr size_t kCommandsPerFlush = 16;
 
 // Every member has the size of a pointer.
 struct Queue {
@@ -30,6 +32,7 @@ struct Queue {
   Status (*launch)(Handle queue, Handle kernel, uint32_t rank, const size_t* offset, const size_t* global,
                    const size_t* local, uint32_t wait_count, const Handle* wait_for, Handle* event);
   Status (*finish)(Handle queue);
+  Status (*flush)(Handle queue);
   Status (*profiling_info)(Handle event, uint32_t name, size_t size_bytes, void* value, size_t* written);
   Status (*release_event)(Handle event);
   Handle handle;
@@ -50,7 +53,7 @@ struct Command {
   size_t global[3], local[3];
   Handle event;
 };
-static_assert(sizeof(Queue) == 9 * sizeof(size_t) && sizeof(Command) == 13 * sizeof(size_t));
+static_assert(sizeof(Queue) == 10 * sizeof(size_t) && sizeof(Command) == 13 * sizeof(size_t));
 
 Command& CommandOf(const void* args) {
   return *reinterpret_cast<Command*>(static_cast<const CommandArgs*>(args)->command);
@@ -122,7 +125,9 @@ void RunCommand(const void* args, const Task& task) {
   if (command.position == 0 && queue.process != static_cast<size_t>(getpid()))
     return task.Fail("GpuAcc cannot run in a forked process: load the delegate after the fork");
   ReleaseEvent(command);  // of a run that nobody timed
-  const Status status = Enqueue(command, task.At<void>(static_cast<const CommandArgs*>(args)->host));
+  Status status = Enqueue(command, task.At<void>(static_cast<const CommandArgs*>(args)->host));
+  if (status == 0 && command.kind != kWait && (command.position + 1) % kCommandsPerFlush == 0)
+    status = queue.flush(queue.handle);
   if (status == 0) return;
   queue.finish(queue.handle);
   std::for_each(&command - command.position, &command, ReleaseEvent);

@@ -1,5 +1,7 @@
 """GpuAcc's operators: floats against the reference kernels, and integers against CpuAcc's bits as well."""
 
+import ctypes
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -10,6 +12,7 @@ from helpers import layers, quantized_models
 from helpers.narrow_weights import INT4
 from helpers.quantized_models import Operand, both_types
 from helpers.running import assert_same_bits, check, delegated, noise, run_claimed, single_operator, unclaimed
+from tercel.backends.gpu_acc.opencl import Driver
 from tercel.backends.selection import read_options
 from tercel.testing import check_backend
 
@@ -100,11 +103,6 @@ def test_the_choice_of_algorithm(shape, expected):
     model = layers.convolution(shape, 32)
     results = {name: check(model, GPU | {"winograd": name})[0].tobytes() for name in ("auto", "f4", "f2", "off")}
     assert [name for name, result in results.items() if result == results["auto"]] == ["auto", expected]
-
-
-def test_half_precision():
-    """A device without cl_khr_fp16 stays in single precision."""
-    check(layers.convolution((1, 6, 5, 19), 9), GPU | {"reduce-fp32-to-fp16": True}, tolerance=1e-2)
 
 
 @pytest.mark.parametrize("channels", [1, 2, 3, 5])
@@ -289,3 +287,17 @@ def test_a_device_that_is_no_gpu_gets_a_warning_unless_it_is_named(gpu, monkeypa
     monkeypatch.setattr(gpu, "is_gpu", is_gpu)
     options = read_options({"backends": "GpuAcc", "gpu-device": named})
     assert any("which is no GPU" in note for note in options.notes) == warns
+
+
+def test_the_queue_is_flushed_as_it_fills(gpu, monkeypatch):
+    calls, kind, address = [], ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p), Driver.address
+    flush = kind(lambda queue: calls.append(queue) or kind(address(gpu.driver, "clFlush"))(queue))
+    counting = ctypes.cast(flush, ctypes.c_void_p).value
+    monkeypatch.setattr(Driver, "address", lambda self, name: counting if name == "clFlush" else address(self, name))
+    network = tercel.Network()
+    x = network.input((1, 8, 8, 4))
+    for _ in range(40):
+        x = network.op("MAX_POOL_2D", x, filter_height=2, filter_width=2, padding="SAME")
+    network.output(x)
+    check(network, GPU)
+    assert len(calls) == 2

@@ -27,6 +27,7 @@ _FUNCTIONS = (
     "clEnqueueReadBuffer",
     "clEnqueueNDRangeKernel",
     "clFinish",
+    "clFlush",
     "clGetEventProfilingInfo",
     "clReleaseEvent",
 )

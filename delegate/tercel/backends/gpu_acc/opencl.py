@@ -39,6 +39,7 @@ _PARAMETERS = {
     "clEnqueueReadBuffer": "ppuzzpupp",
     "clEnqueueWriteBuffer": "ppuzzpupp",
     "clFinish": "p",
+    "clFlush": "p",
     "clGetDeviceIDs": "pqupp",
     "clGetDeviceInfo": "puzpp",
     "clGetEventProfilingInfo": "puzpp",
