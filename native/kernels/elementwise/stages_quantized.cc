@@ -87,17 +87,40 @@ void RequantizeSums(const void* block, const Task& task) {
   MapUnary<int32_t, int8_t>(BlockOf(block), [=](I32 sum) { return requantize(ToFloat(sum + offset)); });
 }
 
+// For an operand that moves along the row. It narrows four vectors of `steps` from the zero point at once.
+template <class Steps>
+TERCEL_INLINE void MapInFours(const Block& block, const Task& task, int32_t zero_point, int32_t low,
+                              int32_t high, Steps steps) {
+  const I16 zero_points = I16{} + int16_t(zero_point);
+  const I8 lows = I8{} + int8_t(low), highs = I8{} + int8_t(high);
+  ForEachRowWithOperand<int8_t, int8_t>(
+      block, task, [=](const int8_t* in, const int8_t* other, int8_t* out, Int n) {
+        Int c = 0;
+        const auto at = [&](int v) { return steps(Load(in + c + v * kLanes), Load(other + c + v * kLanes)); };
+        for (; c + 4 * kLanes <= n; c += 4 * kLanes) {
+          I8 bytes = Narrow(at(0), at(1), at(2), at(3), zero_points);
+          bytes = bytes < lows ? lows : bytes;
+          StoreAs(out + c, bytes > highs ? highs : bytes);
+        }
+        for (; c < n; c += kLanes) {
+          const I32 values = steps(LoadUpTo(in + c, n - c), LoadUpTo(other + c, n - c)) + zero_point;
+          StoreUpTo(out + c, Clamp(values, Splat(low), Splat(high)), n - c);
+        }
+      });
+}
+
 // Numbers: the two multipliers, the bias, the shift, the zero point, the lowest and highest stored value.
 template <bool kReversed>
-void FixedPointAdd(const void* block, const Task& task) {
-  const Real* numbers = NumbersOf(block, task);
+void FixedPointAdd(const void* raw, const Task& task) {
+  const Block& block = BlockOf(raw);
+  const Real* numbers = NumbersOf(raw, task);
   const auto number = [=](int i) { return Splat(int32_t(numbers[i])); };
-  const I32 first = number(0), second = number(1), bias = number(2);
-  const I32 zero_point = number(4), low = number(5), high = number(6);
-  const int32_t shift = numbers[3];
-  MapBinary<kReversed, int8_t>(BlockOf(block), task, [=](I32 a, I32 b) {
-    return Clamp(((a * first + b * second + bias) >> shift) + zero_point, low, high);
-  });
+  const I32 own = number(kReversed), other = number(!kReversed), bias = number(2);
+  const int32_t shift = numbers[3], zero_point = numbers[4], low = numbers[5], high = numbers[6];
+  const auto steps = [=](I32 a, I32 b) { return (a * own + b * other + bias) >> shift; };
+  if (block.stage->operand_column_stride) return MapInFours(block, task, zero_point, low, high, steps);
+  MapBinary<false, int8_t>(
+      block, task, [=](I32 a, I32 b) { return Clamp(steps(a, b) + zero_point, Splat(low), Splat(high)); });
 }
 
 // Numbers: each side's Affine, then a Requantizer's.
@@ -111,7 +134,7 @@ void ThroughFloat(const void* block, const Task& task) {
   });
 }
 
-// ThroughFloat for MUL, whose two scales are 1. It narrows four vectors at once.
+// ThroughFloat for MUL, whose two scales are 1.
 template <bool kReversed>
 void Multiply(const void* raw, const Task& task) {
   const Block& block = BlockOf(raw);
@@ -119,20 +142,8 @@ void Multiply(const void* raw, const Task& task) {
   const Real* numbers = NumbersOf(raw, task);
   const int32_t own_zero = numbers[kReversed ? 3 : 1], other_zero = numbers[kReversed ? 1 : 3];
   const Requantizer requantize(numbers + 4);
-  const I16 zero_point = I16{} + int16_t(requantize.zero_point);
-  const auto product = [=](I32 a, I32 b) { return ToFloat(a - own_zero) * ToFloat(b - other_zero); };
-  ForEachRowWithOperand<int8_t, int8_t>(
-      block, task, [=](const int8_t* in, const int8_t* other, int8_t* out, Int n) {
-        Int c = 0;
-        const auto steps = [&](int v) {
-          return requantize.Steps(product(Load(in + c + v * kLanes), Load(other + c + v * kLanes)));
-        };
-        for (; c + 4 * kLanes <= n; c += 4 * kLanes)
-          StoreAs(out + c, Narrow(steps(0), steps(1), steps(2), steps(3), zero_point));
-        for (; c < n; c += kLanes) {
-          StoreUpTo(out + c, requantize(product(LoadUpTo(in + c, n - c), LoadUpTo(other + c, n - c))), n - c);
-        }
-      });
+  MapInFours(block, task, requantize.zero_point, INT8_MIN, INT8_MAX,
+             [=](I32 a, I32 b) { return requantize.Steps(ToFloat(a - own_zero) * ToFloat(b - other_zero)); });
 }
 
 // Numbers, as int32: what each byte of the first argument and then of the second is compared by, and the
