@@ -85,6 +85,61 @@ TERCEL_INLINE void AddRow(const DepthwiseArgs& args, const Run<typename Taps::It
   }
 }
 
+#ifdef __aarch64__
+// Loads a vector of channels, of which bytes fill only the low half.
+template <class Item>
+TERCEL_INLINE I32 LoadChannels(const Item* row, intptr_t offset_bytes) {
+  I32 value;
+  if constexpr (sizeof(Item) == 1) {
+    asm volatile("ldr %d0, [%1, %2]" : "=w"(value) : "r"(row), "r"(offset_bytes));
+  } else {
+    asm volatile("ldr %q0, [%1, %2]" : "=w"(value) : "r"(row), "r"(offset_bytes));
+  }
+  return value;
+}
+
+TERCEL_INLINE I16 WidenLess(I16 bytes, int8x8_t zero_point) {
+  asm volatile("ssubl %0.8h, %0.8b, %1.8b" : "+w"(bytes) : "w"(zero_point));
+  return bytes;
+}
+
+// For the in-order cores of 64-bit Arm, and a run that meets no padding. A row's values are all loaded before
+// the first is needed, and no sum is added to twice in a row.
+template <class Taps, int kSize, int kStride, int kRun>
+TERCEL_INLINE void AddRowsInOrder(const Run<typename Taps::Item>& run, intptr_t channel, const char* weights,
+                                  typename Taps::Sum (&sums)[kRun][Taps::kVectors]) {
+  using Item = typename Taps::Item;
+  using Value = typename Taps::Value;
+  // As many outputs at a time as leave registers for their inputs.
+  constexpr int kPart = kRun / (Taps::kVectors > 1 && kSize + kStride > 4 ? 2 : 1);
+  constexpr int kInputs = (kPart - 1) * kStride + kSize;
+  const intptr_t step = run.pixel_stride * sizeof(Item), row_stride = run.row_stride;
+  [[maybe_unused]] const int8x8_t zero_point = vdup_n_s8(run.zero_point);
+  const Item* row = run.image + run.offset + channel;
+  for (intptr_t left = run.rows; left > 0; --left, row += row_stride, weights += kSize * kVectorBytes) {
+    Value taps[kSize], values[kInputs];
+    TERCEL_UNROLL for (int tap = 0; tap < kSize; ++tap) {
+      taps[tap] = LoadInOrder<Value>(weights + tap * kVectorBytes);
+    }
+    TERCEL_UNROLL for (int first = 0; first < kRun; first += kPart) {
+      const int kept = first ? kInputs - kPart * kStride : 0;
+      TERCEL_UNROLL for (int x = 0; x < kInputs; ++x) {
+        values[x] =
+            x < kept ? values[x + kPart * kStride] : (Value)LoadChannels(row, (first * kStride + x) * step);
+      }
+      if constexpr (sizeof(Item) == 1) {
+        TERCEL_UNROLL for (int x = kept; x < kInputs; ++x) values[x] = WidenLess((I16)values[x], zero_point);
+      }
+      TERCEL_UNROLL for (int tap = 0; tap < kSize; ++tap) {
+        TERCEL_UNROLL for (int i = 0; i < kPart; ++i) {
+          Taps::Add(sums[first + i], values[i * kStride + tap], taps[tap]);
+        }
+      }
+    }
+  }
+}
+#endif
+
 template <class Taps, int kSize, int kStride, int kRun, Border kBorder>
 __attribute__((noinline)) void ComputeRun(const DepthwiseArgs& args, const Run<typename Taps::Item>& run,
                                           const typename Taps::Output& output, intptr_t channel,
@@ -101,9 +156,15 @@ __attribute__((noinline)) void ComputeRun(const DepthwiseArgs& args, const Run<t
       TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) sum[v] = LoadAs<Sum>(weights + v * kVectorBytes);
     }
     weights += (kVectors + run.first_tap) * kVectorBytes;
-    for (intptr_t row = 0; row < run.rows; ++row, weights += row_bytes) {
-      AddRow<Taps, kSize, kStride, kRun, kBorder>(args, run, run.offset + row * run.row_stride + channel,
-                                                  weights, count, sums);
+    if constexpr (kIsNeon && kRegisters == 32 && kSize > 0 && kBorder == kNone) {
+#ifdef __aarch64__
+      AddRowsInOrder<Taps, kSize, kStride>(run, channel, weights, sums);
+#endif
+    } else {
+      for (intptr_t row = 0; row < run.rows; ++row, weights += row_bytes) {
+        AddRow<Taps, kSize, kStride, kRun, kBorder>(args, run, run.offset + row * run.row_stride + channel,
+                                                    weights, count, sums);
+      }
     }
     output.Write(sums, run.pixel, kBorder == kNone ? kRun : run.pixels, channel, count);
   }
