@@ -116,6 +116,7 @@ Canonical ReadFolderOrOff(const std::string& text, const Choices& choices) {
 }
 
 Canonical ReadThreadCount(const std::string& text, const Choices&) {
+  if (Among({"auto"}, text)) return std::to_string(std::min(AllowedCoreCount(), kMaxThreads));
   const int count = WholeNumber(text, 9);
   return count >= 0 && count <= kMaxThreads ? Canonical(std::to_string(count)) : std::nullopt;
 }
@@ -145,7 +146,7 @@ std::string OneOf(const Choices& choices) { return "one of " + Joined(choices.of
 
 std::string ThreadCounts(const Choices&) {
   return "a whole number from 1 to " + std::to_string(kMaxThreads) +
-         ", or 0 for as many as the interpreter has";
+         ", 0 for as many as the interpreter has, or auto";
 }
 
 }  // namespace

@@ -27,7 +27,7 @@ constexpr std::pair<const char*, const char*> kOptimizationTable[] = {
     {"folded-padding", "Folds a PAD into the operator that reads it."},
     {"late-resize",
      "Runs a 1x1 convolution before the resize that enlarges its input, so that it has fewer pixels to "
-     "compute."},
+     "compute. One pixel that is spread over an image and joined to other channels is multiplied once."},
     {"layer-norm", "Runs the operators of a float layer, RMS, L2 or group norm as one step."},
     {"loop-rewrites",
      "In a loop, writes each step's output in place, and computes ahead of the loop what does not depend on "
@@ -97,7 +97,7 @@ const std::vector<Option>& OptionTable() {
        {{"CpuAcc", "CpuRef"}, {"GpuAcc", "GpuFsa", "EthosNAcc", "EthosNPU", "TosaRef", "VsiNpu"}}},
       {kThreadsOption, kinds::kThreadCount, "0", Option::kLoader,
        "How many threads run the claimed operators. With 0, tercel follows the interpreter's "
-       "`num_threads`, which is 1 unless you set it."},
+       "`num_threads`, which is 1 unless you set it. `auto` is one for each core that the process may use."},
       {kSeverityOption,
        kinds::kChoice,
        "warning",

@@ -2,6 +2,8 @@
 
 #include <pthread.h>
 
+#include <algorithm>
+
 namespace tercel {
 
 #ifdef __linux__
@@ -17,6 +19,12 @@ cpu_set_t SetOf(const Cores& cores) {
 }
 
 }  // namespace
+
+int AllowedCoreCount() {
+  cpu_set_t allowed;
+  return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed)
+                                                             : kMaxCores;  // it fails beyond that
+}
 
 bool MayUse(const Cores& cores) {
   cpu_set_t allowed;
@@ -48,6 +56,7 @@ CallerOnCores::~CallerOnCores() {
   if (moved_) sched_setaffinity(0, sizeof saved_, &saved_);
 }
 #else
+int AllowedCoreCount() { return std::max(std::thread::hardware_concurrency(), 1u); }
 bool MayUse(const Cores&) { return true; }
 void KeepThreadTo(std::thread&, const Cores&) {}
 CallerOnCores::CallerOnCores(const Cores&) {}

@@ -13,6 +13,9 @@ namespace tercel {
 constexpr int kMaxCores = 1024;
 using Cores = std::bitset<kMaxCores>;  // none leaves it to the system
 
+// How many taskset and cpusets leave to the calling thread.
+int AllowedCoreCount();
+
 // Whether taskset and cpusets leave all of them to the calling thread.
 bool MayUse(const Cores& cores);
 

@@ -28,6 +28,7 @@ TERCEL_DECLARE_KERNELS(avx2)
 TERCEL_DECLARE_KERNELS(avx512)
 TERCEL_DECLARE_KERNELS(neon)
 TERCEL_DECLARE_EXTENSION(vnni)
+TERCEL_DECLARE_EXTENSION(avx_vnni)
 TERCEL_DECLARE_EXTENSION(vnni_stand_in)
 TERCEL_DECLARE_EXTENSION(dotprod)
 TERCEL_DECLARE_EXTENSION(i8mm)
@@ -60,14 +61,15 @@ InstructionSet Collect(const char* name, int lanes, const KernelList* const* lis
 
 #if defined(__x86_64__)
 struct X86Features {
-  bool sse4, avx2, avx512, vnni;
+  bool sse4, avx2, avx512, vnni, avx_vnni;
 };
 
 // __builtin_cpu_supports finds nothing in a library that zig links.
 X86Features ReadFeatures() {
-  unsigned a, b, d, basic = 0, extended = 0, more = 0, saved = 0;
-  __get_cpuid(1, &a, &b, &basic, &d);
+  unsigned a = 0, b, c, d, basic = 0, newest = 0, extended = 0, more = 0, saved = 0;
+  __get_cpuid(1, &c, &b, &basic, &d);
   __get_cpuid_count(7, 0, &a, &extended, &more, &d);
+  if (a >= 1) __get_cpuid_count(7, 1, &newest, &b, &c, &d);
   // The system must also save the wider registers.
   if (basic & bit_OSXSAVE) asm volatile("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
   const auto has = [](unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; };
@@ -77,7 +79,13 @@ X86Features ReadFeatures() {
                     has(basic, bit_SSE4_2 | bit_POPCNT | bit_AVX | bit_FMA | bit_F16C);
   const bool avx512 =
       avx2 && has(saved, 0xE0) && has(extended, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL);
-  return {sse4, avx2, avx512, has(more, bit_AVX512VNNI)};
+  const bool vnni = has(more, bit_AVX512VNNI);
+#ifdef TERCEL_EVEX_VNNI
+  return {sse4, avx2, avx512, vnni, avx512 && vnni};
+#else
+  constexpr unsigned kAvxVnni = 1 << 4;  // old headers lack its name
+  return {sse4, avx2, avx512, vnni, has(newest, kAvxVnni)};
+#endif
 }
 
 std::vector<InstructionSet> Detect() {
@@ -91,7 +99,8 @@ std::vector<InstructionSet> Detect() {
 #else
   const InstructionSet widest = TERCEL_COLLECT(avx512, features.avx512);
   const InstructionSet with_vnni = Extend(widest, "avx512vnni", vnni::kExtension, features.vnni);
-  return {with_vnni, widest, usual, TERCEL_COLLECT(sse4, features.sse4), plain, stand_in};
+  const InstructionSet narrow_vnni = Extend(usual, "avxvnni", avx_vnni::kExtension, features.avx_vnni);
+  return {with_vnni, widest, narrow_vnni, usual, TERCEL_COLLECT(sse4, features.sse4), plain, stand_in};
 #endif
 }
 #elif defined(__aarch64__)

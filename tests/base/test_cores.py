@@ -8,6 +8,7 @@ from helpers.layers import convolution
 from helpers.machines import UNIFIED, in_groups, machine
 from helpers.running import check, delegated
 from tercel.base.machine.cores import Placement, allowed_cores, place
+from tercel.base.machine.designs import design_of
 
 EIGHT = set(range(8))
 RK3588 = [414] * 4 + [1024, 1024, 1002, 1002]
@@ -81,3 +82,59 @@ def test_the_answers_do_not_change(affinity):
 def test_bad_cores_are_refused(affinity):
     with pytest.raises(ValueError, match="option affinity: expected"):
         delegated(convolution((1, 4, 4, 2), 2), {"affinity": affinity})
+
+
+@pytest.mark.parametrize(("threads", "cores"), [(2, (0, 1, 2, 3)), (3, ()), (4, ())])
+def test_threads_go_to_separate_cores_before_they_share_one(tmp_path, threads, cores):
+    """Two fast cores with two hyperthreads each, and four slow cores."""
+    siblings = ["0-1", "0-1", "2-3", "2-3", "4", "5", "6", "7"]
+    files = {
+        f"sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list": text for core, text in enumerate(siblings)
+    }
+    assert place(threads, "auto", EIGHT, machine(tmp_path, files | speeds([1024] * 4 + [600] * 4))).cores == cores
+
+
+def test_auto_is_a_thread_for_each_core(run_script):
+    script = """
+        import os
+        from tercel.options.parsing import read_value
+
+        print(read_value("number-of-threads", " Auto ") == len(os.sched_getaffinity(0)))
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        print(read_value("number-of-threads", "auto"))
+    """
+    assert run_script(script, convolution((1, 4, 4, 2), 2)).stdout == "True\n1\n"
+    check(convolution((1, 20, 20, 16), 16), {"number-of-threads": "auto"})
+
+
+def cache(core, index, level, size):
+    folder = f"sys/devices/system/cpu/cpu{core}/cache/index{index}"
+    return {f"{folder}/level": level, f"{folder}/size": size}
+
+
+def cpuinfo(*parts, maker="0x41"):
+    lines = (
+        f"processor\t: {core}\nCPU implementer\t: {maker}\nCPU part\t: {part}\n" for core, part in enumerate(parts)
+    )
+    return {"proc/cpuinfo": "\n".join(lines)}
+
+
+@pytest.mark.parametrize(
+    ("files", "allowed", "kib"),
+    [
+        (cache(0, 0, 1, "32K") | cache(0, 2, 2, "128K") | cache(7, 2, 2, "512K") | cache(7, 3, 3, "3M"), EIGHT, 512),
+        (cache(0, 2, 2, "128K") | cache(7, 2, 2, "512K"), {0, 1}, 128),
+        (cache(0, 1, 2, "2M") | cpuinfo("0xd08"), {0}, 2048),
+        (cache(0, 2, 2, "") | cpuinfo("0xd03", "0xd08"), {0, 1}, 1024),
+        (cpuinfo("0xd05", "0xd0b"), {0}, 256),
+        (cpuinfo("0xd08", maker="0x51"), {0}, 512),
+        ({}, {0}, 512),
+    ],
+)
+def test_the_l2_cache_comes_from_sysfs_or_from_the_kind_of_core(tmp_path, files, allowed, kib):
+    assert design_of(allowed, machine(tmp_path, files)).l2_kib == kib
+
+
+@pytest.mark.parametrize(("allowed", "cycles"), [({0}, 1), ({0, 1}, 0.5), ({2}, 0.5)])
+def test_the_cost_of_a_multiply_add_is_that_of_the_best_core(tmp_path, allowed, cycles):
+    assert design_of(allowed, machine(tmp_path, cpuinfo("0xd05", "0xd0b", "0xfff"))).multiply_cycles == cycles

@@ -10,6 +10,7 @@ import tercel
 from helpers.graphs import always_chained, start
 from helpers.quantized_models import layer
 from helpers.running import assert_same_bits, check, delegated, run, seeded_inputs
+from tercel.base.machine.designs import Design
 from tercel.plan import machine
 from tercel.reports.observing import observe
 
@@ -42,7 +43,7 @@ def test_a_block_too_large_for_the_cache_is_one_step(cpu_acc, threads):
     net, x = start((1, 256, 64, 16))
     net.output(bottleneck(net, x))
     options = cpu_acc | {"number-of-threads": threads, "affinity": "off"}
-    with mock.patch.object(machine, "l2_cache_bytes", lambda: 512 << 10):
+    with mock.patch.object(machine, "core_design", lambda: Design(512)):
         assert chained_operators(net, options) == [(0, 1, 2, 3, 4)]
 
 

@@ -31,6 +31,26 @@ def test_otherwise_it_stays_behind(flaw):
 
 
 @pytest.mark.parametrize("op", RESIZES)
+@pytest.mark.parametrize(("batch", "before", "after"), [(1, [], [5]), (2, [7], []), (2, [3, 4], [6])])
+def test_a_pixel_that_is_spread_over_the_image_is_multiplied_once(cpu_acc, op, batch, before, after):
+    net, pixel = start((batch, 1, 1, 17))
+    parts = [net.input((batch, 5, 7, channels)) for channels in (*before, *after)]
+    parts.insert(len(before), net.op(op, pixel, [5, 7]))
+    y = net.conv(net.concat(*parts), 9, fused_activation_function="RELU")
+    assert products(Compiled(net, y, options=cpu_acc)) == batch * (17 + 35 * sum(before + after)) * 9
+
+
+@pytest.mark.parametrize("flaw", ["a row", "needed", "window", "joined as rows"])
+def test_otherwise_it_is_multiplied_everywhere(flaw):
+    net, pixel = start((1, 1, 2 if flaw == "a row" else 1, 16))
+    spread = net.op("RESIZE_BILINEAR", pixel, [5, 7])
+    joined = net.concat(spread, net.input(spread.shape), axis=1 if flaw == "joined as rows" else 3)
+    y = net.conv(joined, 9, size=3 if flaw == "window" else 1)
+    compiled = Compiled(net, y, *([spread] if flaw == "needed" else []))
+    assert products(compiled) == joined.size * 9 * (9 if flaw == "window" else 1)
+
+
+@pytest.mark.parametrize("op", RESIZES)
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])
 def test_integers_keep_their_bits(op, dtype):
     net, built = Net(), layer("CONV_2D", dtype, (1, 6, 8, 16), 9, (1, 1))

@@ -58,7 +58,7 @@ def _delegate(options: Mapping[str, object], plain: int) -> int:
     from tercel.options.table import MAX_THREADS, name_of_option, variable_of
 
     given = {name_of_option(key): value for key, value in options.items() if value is not None}
-    if int(str(given.get(_THREADS, os.environ.get(variable_of(_THREADS), ""))).strip() or 0):
+    if str(given.get(_THREADS, os.environ.get(variable_of(_THREADS), ""))).strip("0 "):
         return plain
     return create_delegate({**given, _THREADS: min(threads, MAX_THREADS)})
 

@@ -35,3 +35,8 @@ class InstructionSet(NamedTuple):
     def is_neon(self) -> bool:
         """NEON takes the first weight of each pair and then the second, and multiplies signed bytes."""
         return "split_pairs_int32" in self.kernels
+
+    @property
+    def has_vnni(self) -> bool:
+        """Then a product of int16 pairs takes one instruction too. The stand-in for tests has only that of bytes."""
+        return self.lanes >= 8 and "unsigned_dot_int8" in self.kernels

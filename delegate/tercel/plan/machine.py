@@ -8,14 +8,13 @@ from typing import Any
 
 from tercel.base.library import native_table
 from tercel.base.machine.cores import allowed_cores, place
+from tercel.base.machine.designs import Design, design_of
 from tercel.base.machine.memory import memory_bytes
 from tercel.options.values import Options
 from tercel.plan.builder import KernelId, Word
 from tercel.plan.kernels import InstructionSet, Kernel
 from tercel.plan.memory import NULL
 from tercel.plan.target import Target
-
-DEFAULT_L2_BYTES = 512 << 10
 
 
 @functools.cache  # most kernels share theirs with many others
@@ -64,12 +63,13 @@ def instruction_set(name: str) -> InstructionSet:
     return described_set(isa, entry)
 
 
-def l2_cache_bytes() -> int:
-    reported = _machine()["l2_bytes"]
-    return reported if reported > 0 else DEFAULT_L2_BYTES
+@functools.cache
+def core_design() -> Design:
+    reported = _machine()["l2_bytes"]  # sysconf tells on x86 alone
+    return Design(reported >> 10) if reported > 0 else design_of(allowed_cores())
 
 
 def this_machine(options: Options, threads: int = 1) -> Target:
     """`threads` are those asked for. A quota may leave fewer."""
     placement = place(threads, options.affinity, allowed_cores())
-    return Target(instruction_set(options.isa), l2_cache_bytes(), memory_bytes(), *placement)
+    return Target(instruction_set(options.isa), core_design(), memory_bytes(), *placement)

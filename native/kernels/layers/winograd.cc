@@ -19,7 +19,7 @@ TERCEL_ARGS(WinogradArgs, {
   Ref in, weights, bias, padding, epilogue;
   Int height, width, channels, in_stride, depth, pad_top, pad_left, dilation_y, dilation_x;
   Int out_height, out_width, tiles_y, tiles_x, tiles, task_tiles;
-  Int filters, panel_columns, task_columns, column_tasks;
+  Int filters, panel_columns, task_columns, column_tasks, has_vnni;
   Int values_offset, values_tile_stride, values_position_stride, sums_offset, sums_position_stride;
 });
 
@@ -252,6 +252,7 @@ struct Winograd {
 
     Segment segment{0, args.depth};
     Panel panel{rows, tiles * kParts, &segment, 1, args.depth, nullptr, 0, kZeros, 0, nullptr, 0, 0, nullptr};
+    panel.has_vnni = args.has_vnni;
     panel.weights = task.At<const char>(args.weights) +
                     first_column * Vertical::kMatrices * Horizontal::kMatrices * args.depth * 4;
     for (Int column = first_column; column < end_column; column += args.panel_columns) {

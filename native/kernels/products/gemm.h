@@ -74,6 +74,7 @@ void Gemm(const GemmArgs& args, const Task& task) {
     output.first_weight_sum = matrix.sums_offset;
 
   Panel panel;
+  panel.has_vnni = args.has_vnni;
   panel.rows = PointAtBand<Input>(args, task, matrix, y, rows);
   panel.row_count = rows * args.out_width;
   panel.pixel = matrix.first_pixel + y * args.out_width;

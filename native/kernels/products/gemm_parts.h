@@ -26,7 +26,7 @@ TERCEL_ARGS(GemmArgs, {
   Int stride_y, stride_x, span_y, pad_top, pad_left, staged_width;
   Int out_height, out_width, first_row, band_rows, bands;
   Int filters, panel_columns, task_columns, column_tasks;
-  Int sums_offset, terms_offset, staged_offset, unpacked_offset, scale_groups, group_items;
+  Int sums_offset, terms_offset, staged_offset, unpacked_offset, scale_groups, group_items, has_vnni;
 });
 
 // Staging runs forwards and may write a vector past what it is asked for.

@@ -130,6 +130,7 @@ __attribute__((noinline)) void GemmPatch(const GemmArgs& args, const Task& task)
   const bool is_direct = Product::kWritesOutput && lines == 1;
 
   Panel panel;
+  panel.has_vnni = args.has_vnni;
   panel.rows = PointAtPatch<Input>(args, task, matrix, y, x);
   panel.row_count = y.outputs * x.outputs;
   panel.pixel = matrix.first_pixel + y.first * args.out_width + x.first;

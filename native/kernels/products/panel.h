@@ -46,6 +46,7 @@ struct Panel {
   Int pixel, column;
   const char* row_terms;  // for products of bytes: if not null, a vector for each row to take from its sums
   NarrowWeights narrow{};
+  bool has_vnni = false;
 };
 
 TERCEL_INLINE Int PanelRowBytes(Int columns) { return DivideUp(columns, kLanes) * kVectorBytes; }
@@ -55,6 +56,7 @@ TERCEL_INLINE Int PanelRowBytes(Int columns) { return DivideUp(columns, kLanes) 
 void MultiplyPanel(const Panel& panel, const FloatOutput* output);
 // An item is a pair of int16 values, and the sums are int32. They wrap.
 void MultiplyPanel(const Panel& panel, const QuantizedOutput* output);
+void MultiplyFusedPanel(const Panel& panel, const QuantizedOutput* output);  // what that does with VNNI
 
 // The same, with weights that are pairs of int8. It suits a few rows, and needs a place for its sums.
 constexpr int kFewRows = 4;

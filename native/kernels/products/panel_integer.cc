@@ -72,6 +72,9 @@ void MultiplyFewRows(const Panel& panel) {
 }  // namespace
 
 void MultiplyPanel(const Panel& panel, const QuantizedOutput* output) {
+  if constexpr (kLanes >= 8) {
+    if (panel.has_vnni) return MultiplyFusedPanel(panel, output);
+  }
   MultiplyPanelWith<PairMath>(panel, output);
 }
 

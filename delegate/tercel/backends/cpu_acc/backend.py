@@ -100,7 +100,7 @@ class CpuAcc(Backend):
             decompose.decompose_transposed_convolutions,
             decompose.pad_3d_convolutions,
             *self.options.unless_disabled("batch-norm", batch_norm.fold_batch_norm),
-            *self.options.unless_disabled("late-resize", pointwise.convolve_before_resizing),
+            *self.options.unless_disabled("late-resize", *pointwise.LATE_RESIZING),
             *stage_passes(self.options),
             *self.options.unless_disabled("attention", _fuse_attention),
             *self.options.unless_disabled("epilogues", *epilogue_passes(_EPILOGUE_HOSTS)),

@@ -9,7 +9,7 @@ import os
 from collections.abc import Collection
 
 from tercel.base.machine.control_groups import cpu_quota
-from tercel.base.machine.system_files import read_numbers
+from tercel.base.machine.system_files import read_numbers, read_words
 from tercel.base.tuples import NamedTuple
 
 # Cores of one design differ by less: turbo bins, or the two big clusters of an RK3588.
@@ -37,10 +37,20 @@ def _speeds(root: str, cores: tuple[int, ...]) -> dict[int, int]:
     return {}
 
 
-def _fastest(speeds: dict[int, int], threads: int) -> tuple[int, ...]:
-    """Whole classes of cores, so that the system can still balance several interpreters among them."""
+@functools.cache
+def _physical_core(root: str, core: int) -> object:
+    """The same for hyperthreads of one core."""
+    return tuple(read_words(f"{root}/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list")) or core
+
+
+def _fastest(speeds: dict[int, int], threads: int, root: str) -> tuple[int, ...]:
+    """Whole classes of cores, so that the system can still balance several interpreters among them.
+
+    A slow core of its own gives a thread more than half of a fast one, so only separate cores count.
+    """
     ranked = sorted(speeds, key=speeds.__getitem__, reverse=True)
-    slowest_needed = speeds[ranked[min(threads, len(ranked)) - 1]]
+    separate = list({_physical_core(root, core): speeds[core] for core in ranked}.values())
+    slowest_needed = separate[min(threads, len(separate)) - 1]
     chosen = sorted(itertools.takewhile(lambda core: speeds[core] >= _SAME_CLASS * slowest_needed, ranked))
     return tuple(chosen) if len(chosen) < len(ranked) else ()
 
@@ -54,4 +64,4 @@ def place(threads: int, affinity: str | tuple[int, ...], allowed: Collection[int
     if not isinstance(affinity, str):
         return Placement(threads, tuple(core for core in affinity if core in allowed))
     speeds = _speeds(root, tuple(sorted(allowed)))
-    return Placement(threads, _fastest(speeds, threads) if speeds else ())
+    return Placement(threads, _fastest(speeds, threads, root) if speeds else ())

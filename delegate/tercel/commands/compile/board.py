@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 from tercel.base.errors import TercelError
+from tercel.base.machine.designs import ARM_CORES, Design
 from tercel.base.machine.memory import memory_bytes
 from tercel.commands.compile.targets import CPUS
 from tercel.host.delegation import chosen_board
@@ -12,10 +13,13 @@ from tercel.plan.arm_kernels import arm_instruction_set
 from tercel.plan.machine import architecture, instruction_set
 from tercel.plan.target import Target
 
+_X86_CORES = dict.fromkeys(("avxvnni", "avx512", "avx512vnni"), Design(1024))  # the least L2 that is usual there
+
 
 class NamedBoard:
     def __init__(self, name: str) -> None:
-        self._cpu = cpu = CPUS[name]
+        cpu = CPUS[name]
+        self._core = ARM_CORES.get(name) or _X86_CORES.get(cpu.instruction_set, Design())
         self.architecture = cpu.architecture
         if cpu.architecture != "x86_64":
             self._isa = arm_instruction_set(cpu.architecture, cpu.instruction_set, cpu.has_half)
@@ -26,7 +30,7 @@ class NamedBoard:
 
     def target(self, options: Options, threads: int = 1) -> Target:
         cores = () if isinstance(options.affinity, str) else options.affinity
-        return Target(self._isa, self._cpu.l2_kib << 10, memory_bytes(), threads, cores)
+        return Target(self._isa, self._core, memory_bytes(), threads, cores)
 
 
 @contextlib.contextmanager

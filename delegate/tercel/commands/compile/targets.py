@@ -9,7 +9,6 @@ class Cpu(NamedTuple):
     architecture: str
     instruction_set: str
     has_half: bool = False
-    l2_kib: int = 512  # that one core can use
     boards: tuple[str, ...] = ()  # other names for it
 
 
@@ -17,20 +16,21 @@ CPUS = {
     "armv7": Cpu("armv7l", "neon", boards=("cortex-a7", "cortex-a9", "raspberry-pi-2")),
     "cortex-a53": Cpu("aarch64", "neon", boards=("armv8", "raspberry-pi-3", "raspberry-pi-zero-2")),
     "cortex-a55": Cpu("aarch64", "dotprod", True, boards=("rk3566", "rk3568")),
-    "cortex-a57": Cpu("aarch64", "neon", False, 1024, ("jetson-nano",)),
-    "cortex-a72": Cpu("aarch64", "neon", False, 1024, ("raspberry-pi-4", "rk3399")),
-    "cortex-a73": Cpu("aarch64", "neon", False, 1024, ("odroid-n2",)),
+    "cortex-a57": Cpu("aarch64", "neon", boards=("jetson-nano",)),
+    "cortex-a72": Cpu("aarch64", "neon", boards=("raspberry-pi-4", "rk3399")),
+    "cortex-a73": Cpu("aarch64", "neon", boards=("odroid-n2",)),
     "cortex-a76": Cpu("aarch64", "dotprod", True, boards=("raspberry-pi-5", "rk3588")),
-    "cortex-a78": Cpu("aarch64", "dotprod", True, 256, ("jetson-orin",)),
-    "neoverse-n1": Cpu("aarch64", "dotprod", True, 1024, ("graviton2", "ampere-altra")),
-    "neoverse-n2": Cpu("aarch64", "i8mm", True, 1024),
-    "neoverse-v1": Cpu("aarch64", "i8mm", True, 1024, ("graviton3",)),
-    "neoverse-v2": Cpu("aarch64", "i8mm", True, 1024, ("graviton4",)),
+    "cortex-a78": Cpu("aarch64", "dotprod", True, boards=("jetson-orin",)),
+    "neoverse-n1": Cpu("aarch64", "dotprod", True, boards=("graviton2", "ampere-altra")),
+    "neoverse-n2": Cpu("aarch64", "i8mm", True),
+    "neoverse-v1": Cpu("aarch64", "i8mm", True, boards=("graviton3",)),
+    "neoverse-v2": Cpu("aarch64", "i8mm", True, boards=("graviton4",)),
     "x86-64": Cpu("x86_64", "portable", boards=("x86-64-v1",)),
     "x86-64-v2": Cpu("x86_64", "sse4"),
     "x86-64-v3": Cpu("x86_64", "avx2"),
-    "x86-64-v4": Cpu("x86_64", "avx512", l2_kib=1024),
-    "x86-64-v4-vnni": Cpu("x86_64", "avx512vnni", l2_kib=1024),
+    "x86-64-v3-vnni": Cpu("x86_64", "avxvnni", boards=("alder-lake", "n100")),
+    "x86-64-v4": Cpu("x86_64", "avx512"),
+    "x86-64-v4-vnni": Cpu("x86_64", "avx512vnni"),
 }
 
 

@@ -27,7 +27,6 @@ _ENOUGH_ROWS = 4
 _SPILL_CYCLES, _SLIDE_CYCLES = 0.35, 0.2
 _MEETING_CYCLES = 3000  # for threads to wait for each other between two steps
 _CALL_CYCLES = 400  # to begin a band of one layer
-_MULTIPLY_ADDS_PER_CYCLE = 16
 
 
 class Reach(NamedTuple):
@@ -73,13 +72,13 @@ def _weight_bytes(node: Node) -> int:
     return max(weights.size_bytes, 2 * weights.size) if weights else 0
 
 
-def row_cycles(node: Node) -> float:
+def row_cycles(node: Node, target: Target) -> float:
     """Roughly, for one row of its output."""
     weights = node.optional(1)
     return (
         hint(node.output.shape[2])
         * ((weights.size if weights else 0) + 8 * hint(node.output.channels))
-        / _MULTIPLY_ADDS_PER_CYCLE
+        / target.multiply_adds_per_cycle
     )
 
 
@@ -108,14 +107,14 @@ def _priced(links: list[Node], reaches: list[Reach], target: Target) -> tuple[fl
     band_rows = even_size(divide_up(height, divide_up(threads, batch)), fitting)
     bands = batch * divide_up(height, band_rows)
     cost = bands * (_CALL_CYCLES * len(links) + _SLIDE_CYCLES * overlap_bytes)
-    cost += max(threads - batch, 0) * seam_cycles(links, reaches)
+    cost += max(threads - batch, 0) * seam_cycles(links, reaches, target)
     saved = sum(_spill_cycles(link.output, target) + _MEETING_CYCLES * (threads > 1) for link in links[:-1])
     return saved - cost, Chain(links, reaches, band_rows)
 
 
-def seam_cycles(links: Sequence[Node], reaches: Sequence[Reach]) -> float:
+def seam_cycles(links: Sequence[Node], reaches: Sequence[Reach], target: Target) -> float:
     """What two neighbouring tasks both compute."""
-    return sum(row_cycles(link) * reach.overlap for link, reach in zip(links, reaches, strict=True))
+    return sum(row_cycles(link, target) * reach.overlap for link, reach in zip(links, reaches, strict=True))
 
 
 def _ending_with(

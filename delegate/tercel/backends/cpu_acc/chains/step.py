@@ -73,8 +73,8 @@ def _task_rows(work: CpuWork, chain: Chain) -> int:
     """A task for each thread, and more where the seams between them cost little."""
     batch, height = work.node.output.shape[:2]
     threads = work.target.threads
-    cycles = hint(batch) * sum(row_cycles(link) * hint(link.output.shape[1]) for link in chain.links)
-    affordable = int(cycles * _MOST_REPEATED_WORK / max(seam_cycles(chain.links, chain.reaches), 1))
+    cycles = hint(batch) * sum(row_cycles(link, work.target) * hint(link.output.shape[1]) for link in chain.links)
+    affordable = int(cycles * _MOST_REPEATED_WORK / max(seam_cycles(chain.links, chain.reaches, work.target), 1))
     tasks = max(min(work.tasks_for(cycles), affordable) // threads, 1) * threads
     return divide_up(height, divide_up(tasks, batch))
 

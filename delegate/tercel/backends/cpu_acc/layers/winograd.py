@@ -27,14 +27,17 @@ from tercel.ops.layers.weights import as_filter_sets, bias_values, largest_filte
 from tercel.ops.operator import multiply_adds_of
 from tercel.passes.fuse.elementwise import describe
 from tercel.plan.builder import Word
+from tercel.plan.kernels import InstructionSet
 from tercel.plan.memory import ALIGNMENT
 
 # Fitted to ResNets of three sizes on a Skylake server core, with each algorithm forced in turn.
-_TRANSFORM_CYCLES = 3.5  # for one vector at one position of a tile, on the way in or out
-_SPLITTING_CYCLES = 1.0  # more for int16. Without it, 16 channels took 1.5 times as long on an EPYC with AVX-512.
+_TRANSFORM_COST = 7  # in multiply-adds, for one vector at one position of a tile, on the way in or out
+_SPLITTING_COST = 2  # more for int16. Without it, 16 channels took 1.5 times as long on an EPYC with AVX-512.
 _MEMORY_BYTES_PER_CYCLE = 5.0
 _CACHE_BYTES_PER_CYCLE = 14.0
 _SMALL_WEIGHT_BYTES = 1 << 20  # a model with such layers usually stays in the last cache
+
+_UNTIMED_MARGIN = 1.3  # Winograd has not been timed with VNNI, so it must promise this much there
 
 _TILES_SHARE_OF_L2 = 0.3
 _MIN_TASK_TILES, _MAX_TASK_TILES = 12, 64
@@ -61,6 +64,15 @@ class Tiling(NamedTuple):
     def matrices(self) -> int:
         """Of transformed weights. With a stride, some serve several positions."""
         return math.prod(len(FILTER_TRANSFORMS[axis][0]) for axis in self.axes)
+
+    @property
+    def uses(self) -> list[tuple[int, int]]:
+        """Pairs of how many positions a matrix serves, and how many matrices do so."""
+        along = []
+        for outputs, size, stride in self.axes:
+            single = len(FILTER_TRANSFORMS[outputs, size, stride][0]) - 1
+            along.append([(1, single), (outputs, 1)] if stride > 1 else [(1, single + 1)])
+        return [(a * b, m * n) for a, m in along[0] for b, n in along[1]]
 
     def kernel(self, dtype: str) -> str:
         variety = f"s{self.stride}" if self.stride > 1 else f"k{self.size}" if self.size > 3 else ""
@@ -102,14 +114,28 @@ def _task_tiles(tiles: int, tiling: Tiling, depth: int, panels: Panels, l2_bytes
     return even_size(tiles, min(max(fitting, least), _MAX_TASK_TILES))
 
 
-def _product_cycles(work: CpuWork, rows: float, taps: int, panels: Panels) -> float:
-    """Weights are prefetched, so the slower of arithmetic and memory decides, and the other adds a little."""
-    source = work.node.input()
-    depth, vectors = taps * source.channels, panels.padded_filters // work.isa.lanes
-    arithmetic = larger(rows * vectors / 2, 4 * panels.count) * depth
-    weight_bytes = depth * panels.padded_filters * (4 if source.dtype == "float32" else 2)
-    memory = weight_bytes / (_CACHE_BYTES_PER_CYCLE if weight_bytes <= _SMALL_WEIGHT_BYTES else _MEMORY_BYTES_PER_CYCLE)
-    return larger(arithmetic, memory) + 0.1 * smaller(arithmetic, memory)
+def _relative_cost(isa: InstructionSet, dtype: str) -> float:
+    """Of a product of 16-bit values, beside one of floats.
+
+    On x86 a pair takes two instructions, or one with VNNI. A core runs three of the former for two of floats.
+    """
+    return 1 if dtype == "float32" or isa.is_neon else 1 / 2 if isa.has_vnni else 2 / 3
+
+
+def _product_cycles(work: CpuWork, groups: list[tuple[float, int]], panels: Panels) -> float:
+    """For each group of taps, its rows and how many taps it has.
+
+    Weights are prefetched, so the slower of arithmetic and memory decides, and the other adds a little.
+    """
+    source, vectors = work.node.input(), panels.padded_filters // work.isa.lanes
+    multiply_cycles = work.target.core.multiply_cycles * _relative_cost(work.isa, source.dtype)
+    tap_bytes = source.channels * panels.padded_filters * (4 if source.dtype == "float32" else 2)
+    is_small = tap_bytes * sum(taps for _, taps in groups) <= _SMALL_WEIGHT_BYTES
+    memory, total = tap_bytes / (_CACHE_BYTES_PER_CYCLE if is_small else _MEMORY_BYTES_PER_CYCLE), 0.0
+    for rows, taps in groups:
+        arithmetic = larger(rows * vectors * multiply_cycles, 4 * panels.count) * source.channels
+        total += taps * (larger(arithmetic, memory) + 0.1 * smaller(arithmetic, memory))
+    return total
 
 
 def _depth(source: Tensor) -> int:
@@ -126,8 +152,9 @@ def _winograd_cycles(work: CpuWork, tiling: Tiling, geometry: Geometry, panels: 
     parts = _parts(work.node.input())
     tiles = parts * geometry.batch * math.prod(tiling.counts(geometry))
     vectors = divide_up(_depth(work.node.input()), work.isa.lanes) + panels.padded_filters // work.isa.lanes
-    transforms = tiles * tiling.positions * vectors * (_TRANSFORM_CYCLES + _SPLITTING_CYCLES * (parts > 1))
-    return transforms + _product_cycles(work, tiles * tiling.positions / tiling.matrices, tiling.matrices, panels)
+    each = (_TRANSFORM_COST + _SPLITTING_COST * (parts > 1)) * work.target.core.multiply_cycles
+    transforms = tiles * tiling.positions * vectors * each
+    return transforms + _product_cycles(work, [(tiles * uses, count) for uses, count in tiling.uses], panels)
 
 
 def _is_exact(weights: Tensor, tiling: Tiling) -> bool:
@@ -146,13 +173,13 @@ def _is_exact(weights: Tensor, tiling: Tiling) -> bool:
     return largest_magnitude(weight_values(weights).derive(("transformed", tiling), transformed)) < 2**15
 
 
-def _direct_advantage(work: CpuWork) -> int:
+def _direct_advantage(work: CpuWork) -> float:
     """How many times faster a direct convolution multiplies than Winograd, which needs floats or 16-bit integers.
 
-    Winograd saves at most three quarters, so it never pays beside a dot product.
+    Winograd saves at most three quarters, so beside a dot product of bytes it pays only if there is one of pairs too.
     """
     if arithmetic_of(work.node) == "int8" and dot_product_of(work.isa):
-        return 4
+        return 2 * _UNTIMED_MARGIN if work.isa.has_vnni else 4
     return 2 if uses_half_precision(work) else 1
 
 
@@ -182,9 +209,8 @@ def choose_tiling(work: CpuWork, geometry: Geometry, panels: Panels) -> Tiling |
         return next(usable(tilings[-1:] if work.options.winograd == "f2" else tilings), None)
     geometry = geometry.hinted()
     cycles = {tiling: _winograd_cycles(work, tiling, geometry, panels) for tiling in tilings}
-    direct = _product_cycles(
-        work, geometry.pixels * share_of_taps(geometry), geometry.taps, panels
-    ) / _direct_advantage(work)
+    rows = geometry.pixels * share_of_taps(geometry)
+    direct = _product_cycles(work, [(rows, geometry.taps)], panels) / _direct_advantage(work)
     faster = sorted((tiling for tiling in tilings if cycles[tiling] < 0.97 * direct), key=cycles.__getitem__)
     default = next((tiling.name for tiling in usable(faster)), "direct")
     chosen = work.choose("algorithm", default, lambda: ["direct", *(tiling.name for tiling in usable(tilings))])
@@ -241,6 +267,7 @@ def add_winograd(work: CpuWork, geometry: Geometry, tiling: Tiling, panels: Pane
         "panel_columns": panels.columns,
         "task_columns": task_panels * panels.columns,
         "column_tasks": column_tasks,
+        "has_vnni": int(work.isa.has_vnni),
         "values_offset": values_offset,
         "values_tile_stride": tile_stride,
         "values_position_stride": values_stride,

@@ -327,6 +327,7 @@ def add_product(work: CpuWork, product: Product, remark: str) -> None:
         "terms_offset": terms_offset,
         "unpacked_offset": unpacked_offset,
         "staged_offset": staged_offset,
+        "has_vnni": int(work.isa.has_vnni),
     }
     remark = f"{remark} {describe(node)}".strip()
     tasks = product.matrices * bands * column_tasks
