@@ -14,7 +14,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        stage: [lint, types, tests, tflite-runtime, tensorflow, emulated, sanitize]
+        stage: [lint, types, tests, tflite-runtime, tensorflow, half-precision, emulated, sanitize, bochs]
     steps:
       - run: |
           apt-get update -qq
@@ -22,7 +22,7 @@ jobs:
           git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - uses: actions/checkout@v4
       - uses: mamba-org/setup-micromamba@v2
-        if: matrix.stage == 'tflite-runtime' || matrix.stage == 'tensorflow'
+        if: contains('lint tflite-runtime tensorflow half-precision', matrix.stage)
         with:
           init-shell: none
       - run: .ci/run ${{ matrix.stage }}
