@@ -18,6 +18,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from contest import markdown
+
 NATIVE = Path(__file__).resolve().parent.parent / "native"
 FLAGS = "-std=c++17 -fPIC -O2 -ffp-contract=off -fwrapv -fno-math-errno -fno-strict-aliasing -fno-exceptions"
 DEFINITIONS = "-DTERCEL_ISA=neon -DTERCEL_BASE_ISA=neon -DTERCEL_ISA_NEON"
@@ -106,8 +108,7 @@ def main() -> int:
     parser.add_argument("--compiler", default="aarch64-linux-gnu-g++")
     parser.add_argument("--mca", default="llvm-mca-19", help="version 14 models the N1 as an A57")
     args = parser.parse_args()
-    failed = False
-    print(f"{'kernel':22}{'CPU':13}{'multiply-adds':>14}{'cycles':>8}{'share':>7}{'bound':>7}{'spills':>8}")
+    failed, rows = False, []
     for kernel in KERNELS:
         loops = [
             loop for loop in _inner_loops(_assembly(args.compiler, kernel), kernel.functions) if _multiply_adds(loop)
@@ -122,9 +123,10 @@ def main() -> int:
             share = _cycles(args.mca, cpu, _multiply_adds(loop)) / cycles
             bound = f"{BOUNDS[cpu]:.0%}" if kernel.is_bounded else ""
             failed |= spills > 0 or (kernel.is_bounded and share < BOUNDS[cpu])
-            print(
-                f"{kernel.name:22}{cpu:13}{len(_multiply_adds(loop)):14}{cycles:8.1f}{share:7.0%}{bound:>7}{spills:8}"
+            rows.append(
+                [kernel.name, cpu, str(len(_multiply_adds(loop))), f"{cycles:.0f}", f"{share:.0%}", bound, str(spills)]
             )
+    print(markdown(["Loop", "Core", "Multiply-adds", "Cycles", "Share", "Bound", "Spills"], rows), end="")
     return int(failed)
 
 

@@ -32,6 +32,10 @@ def race(contenders: Sequence[Callable[[], float]], seconds: float, sleeps: bool
     ]
 
 
+def milliseconds(time: float) -> str:
+    return f"{time:#.3g}" if time < 99.95 else f"{time:,.0f}"
+
+
 def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = [header, ["---", *["---:"] * (len(header) - 1)], *rows]
     return "".join("| " + " | ".join(printable(cell).replace("|", r"\|") for cell in line) + " |\n" for line in lines)

@@ -15,7 +15,7 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 from chart import bar_chart
-from contest import Speed, markdown, names_of, new_parser, race, run_command
+from contest import Speed, markdown, milliseconds, names_of, new_parser, race, run_command
 from engines import ENGINES, Job, real
 
 from tercel.base.files import write_atomically
@@ -79,7 +79,7 @@ def measure(model: Model, arguments: argparse.Namespace) -> dict[str, Result]:
 def _cells(name: str, result: Result) -> list[str]:
     if result.speed is None:
         return ["not run", ""]
-    time = f"{result.speed.median_ms:.3g}" if result.speed.median_ms < 100 else f"{result.speed.median_ms:.0f}"
+    time = milliseconds(result.speed.median_ms)
     error = "not finite"
     if result.error and result.error.unit == "steps":
         error = f"{counted(round(result.error.largest), 'step')} ({result.error.mean:.2f})"

@@ -18,7 +18,11 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+from contest import markdown
+
+from tercel.base.machine.system_files import cpu_name
 from tercel.base.runtimes import RUNTIMES
+from tercel.base.text import printable
 from tercel.harness.runtime import load_runtime
 
 # It imports nothing that tercel would otherwise pay for. The peak in getrusage would include the parent's.
@@ -81,10 +85,7 @@ def main() -> int:
     if arguments.repeats < 1 or not all("=" in option for option in arguments.option):
         parser.error("--repeats must be positive, and each --option KEY=VALUE")
 
-    print(f"{'':24}{'first result, ms':^36}{'peak memory, MiB':^27}")
-    titles = ("stock", "first run", "bound", "later", "stock", "tercel", "ratio")
-    print(f"{'model':24}" + "".join(f"{title:>9}" for title in titles))
-    misses = 0
+    rows, misses = [], []
     with tempfile.TemporaryDirectory() as bytecode:
         for number, model in enumerate(arguments.models):
             options = [option.replace("{model}", model.stem) for option in arguments.option]
@@ -98,12 +99,16 @@ def main() -> int:
             bound, ratio = most_milliseconds(stock, options), ours.peak_mebibytes / stock.peak_mebibytes
             is_over = ours.milliseconds > bound or ratio > MOST_MEMORY_RATIO
             is_over |= is_cached and later.milliseconds > stock.milliseconds + MOST_CACHED_DELAY_MS
-            misses += is_over
-            times = stock.milliseconds, ours.milliseconds, bound, later.milliseconds
-            figures = *times, stock.peak_mebibytes, ours.peak_mebibytes
-            row = "".join(f"{figure:9.0f}" for figure in figures)
-            print(f"{model.stem:24}{row}{ratio:9.2f}{'  over' if is_over else ''}", flush=True)
-    return int(misses > 0)
+            misses += [model.stem] * is_over
+            cells = [f"{figure:.0f}" for figure in (stock.milliseconds, ours.milliseconds, later.milliseconds)]
+            if not is_cached and not options:
+                cells[-1] = "not cached"
+            rows.append([model.stem, *cells, *(f"{side.peak_mebibytes:.0f}" for side in (stock, ours))])
+    header = ["Model", "Stock, ms", "First run, ms", "Later runs, ms", "Stock, MiB", "tercel, MiB"]
+    print(f"{markdown(header, rows)}\n{cpu_name()}.")
+    if misses:
+        print(f"over a bound: {printable(', '.join(misses))}", file=sys.stderr)
+    return int(bool(misses))
 
 
 if __name__ == "__main__":

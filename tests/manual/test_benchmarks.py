@@ -69,3 +69,22 @@ def test_a_language_model_is_timed_on_its_prompt_and_on_each_token(tmp_path):
     engines = json.loads((tmp_path / "out").read_text())["engines"]
     assert list(engines) == ["stock, small", "tercel, small"]
     assert all(each["prompt_ms"] > 0 < each["token_ms"] < each["call_ms"] for each in engines.values())
+
+
+def test_one_command_rewrites_the_tables_that_it_can(tmp_path):
+    convolution((1, 8, 8, 8), 8).save(tmp_path / "small.tflite")
+    markers = [
+        "measured: speed.py @small\n--seconds 0.01 --threads 2",
+        "measured on another-cpu: speed.py @small",
+        "measured: speed.py @absent",
+        "measured: startup.py @small --repeats 1",
+    ]
+    page = tmp_path / "page.md"
+    page.write_text("".join(f"Text\n<!-- {each} -->\nold\n<!-- end -->\n" for each in markers))
+    command = [sys.executable, BENCHMARKS / "tables.py", tmp_path, "--page", page]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
+    assert (done.returncode, "no folder has absent" in done.stderr) == (1, True)
+    parts = page.read_text().split("Text\n")[1:]
+    assert ["\n| small | " in part for part in parts] == [True, False, False, True]
+    assert ["\nold\n" in part for part in parts] == [False, True, True, False]
+    assert "With 2 threads each" in parts[0]
