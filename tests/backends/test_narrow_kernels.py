@@ -95,10 +95,13 @@ def test_weights_behind_a_dequantize_give_the_bits_of_floats(cpu_acc, form):
     floats = {"disabled-optimizations": "narrow-weights,folded-depth,compact-weights"}
     for sizes in SIZES:
         model, _ = dense(form, *sizes, dequantizes=True)
+        x = noise((max(sizes[0], 2), sizes[2]))
         with observe() as reports:
-            outputs = run_claimed(model, cpu_acc)
+            outputs = run_claimed(model, cpu_acc, [x[: sizes[0]]])
         assert any(f"gemm_{form.dtype}_float32" in step.kernel for step in reports[0].partitions[0].plan.steps)
-        assert_same_bits(outputs, run_claimed(model, cpu_acc | floats))
+        # The float kernel for a single row adds in an order of its own.
+        several, _ = dense(form, len(x), *sizes[1:], dequantizes=True)
+        assert_same_bits(outputs, [each[: sizes[0]] for each in run_claimed(several, cpu_acc | floats, [x])])
 
 
 @pytest.mark.parametrize("form", BY_CHANNEL, ids=str)
