@@ -42,17 +42,17 @@ def test_the_command_reports_for_people_and_as_json(tmp_path, capsys):
     report = json.loads(command(path, "-o", out, "--shape", "x=1,3,5,6", "--nhwc", "--json").stdout)
     assert report["inputs"] == [{"name": "x", "dtype": "float32", "shape": [1, 5, 6, 3]}]
     assert report["size_bytes"] == out.stat().st_size and report["max_error"] < 1e-5
-    failed = command(path, "-o", out)
-    assert (failed.returncode, failed.stdout) == (2, "") and "--shape x=3,224,224" in failed.stderr
+    failed = command(path, "-o", out, "--shape", "4,5,6")
+    assert (failed.returncode, failed.stdout) == (2, "") and "4x5x6 does not fit" in failed.stderr
 
 
 def test_everything_unsupported_is_listed_at_once(tmp_path):
     g = Graph()
-    x = g.Erf(g.Erf(g.input(1, 2, 4, 4)))
+    x = g.Atan(g.Atan(g.input(1, 2, 4, 4)))
     x = g.Conv(x, g.input(2, 2, 1, 1, name="filters"))
     x = g.Resize(g.Mystery(x, domain="acme"), "", [1.0, 1.0, 2.0, 2.0], mode="cubic")
-    message = refusal(g.save(tmp_path, g.Relu(g.Softplus(x))))
-    for problem in ("Erf (2 nodes", "Conv with weights computed", "acme.Mystery", "Resize with mode=cubic", "Softplus"):
+    message = refusal(g.save(tmp_path, g.Relu(g.Sinh(x))))
+    for problem in ("Atan (2 nodes", "Conv with weights computed", "acme.Mystery", "Resize with mode=cubic", "Sinh"):
         assert problem in message
     assert "Relu" not in message
 
@@ -67,6 +67,29 @@ def test_a_batch_that_cannot_stay_dynamic_gets_advice(tmp_path):
 def test_a_wrong_result_is_not_written(tmp_path, monkeypatch):
     monkeypatch.setitem(elementwise._FUNCTIONS, "Tanh", "LOGISTIC")
     assert "differs from onnxruntime's" in refusal(small(tmp_path))
+
+
+def test_a_size_that_must_be_known_gets_advice(tmp_path):
+    g = Graph()
+    path = g.save(tmp_path, g.Pad(g.input("n", "length"), [0, 2, 0, 2], mode="edge"))
+    assert re.search("Pad with a dynamic size .* --shape x=1,224", refusal(path))
+
+
+@pytest.mark.parametrize(("shape", "nhwc"), [((2, 3, 5, 6), False), ((2, 3, 5, 6), True), ((2, 5, 6, 3), True)])
+def test_the_check_takes_the_users_input(tmp_path, shape, nhwc):
+    g = Graph()
+    path = g.save(tmp_path, g.Sqrt(g.Sub(g.input("n", 3, "h", "w"), 2.0)))
+    assert "--input" in refusal(path)
+    np.save(tmp_path / "x.npy", np.full(shape, 6.0))
+    (check,) = tercel.convert(path, tmp_path / "out.tflite", input_file=tmp_path / "x.npy", nhwc=nhwc).checks
+    assert (check.batch, check.input_shapes) == (2, [(2, 3, 5, 6)])
+
+
+def test_an_output_near_zero_is_no_measure_of_its_error(tmp_path):
+    g = Graph()
+    x = g.input(1, 99)
+    path = g.save(tmp_path, g.Sub(g.Mul(g.Div(x, 3.0), 3.0), x))
+    assert 0 < tercel.convert(path, tmp_path / "out.tflite").max_error < 1e-6
 
 
 def test_an_old_opset(tmp_path):

@@ -16,10 +16,11 @@ from tercel.tflite.model import read_model
 def convert(tmp_path):
     """Converts, and runs the result through its signature on stock TFLite, and on tercel."""
 
-    def run(graph, *outputs, batch=2, nhwc=False, **keywords):
+    def run(graph, *outputs, batch=2, nhwc=False, sizes=None, **keywords):
         path = graph.save(tmp_path, *outputs)
         result = tercel.convert(path, tmp_path / "model.tflite", nhwc=nhwc, **keywords)
         shapes = {port.name: [batch if size == -1 else size for size in port.shape] for port in result.inputs}
+        shapes |= sizes or {}
         feed = {
             port.name: (3 * graph.random.normal(size=shapes[port.name])).astype(port.dtype) for port in result.inputs
         }
@@ -140,6 +141,7 @@ def test_movement_in_either_layout(convert, nhwc):
     outputs += [g.Pad(x, [0, 1, 0, 2, 0, 0, 1, -1], 0.5, mode=mode) for mode in ("constant", "edge", "reflect")]
     outputs += [g.Slice(x, [-1, 1], [-(2**63), 2**63 - 1], [1, 3], [-2, 2]), g.Gather(x, [[2, -1]], axis=1)]
     outputs += [g.ReduceMean(x, axes=[axis], keepdims=0) for axis in range(4)]
+    outputs += [g.ReduceLogSumExp(g.Mul(x, 40.0), axes=[1]), g.ArgMax(x, axis=1), g.ArgMin(x, axis=3, keepdims=0)]
     assert len(convert(g, *outputs, nhwc=nhwc).outputs) == len(outputs)
 
 
@@ -166,3 +168,63 @@ def test_ports_keep_their_names_and_order(convert):
 def test_shapes_settle_dynamic_sizes(convert, shapes, expected):
     g = Graph()
     assert convert(g, g.conv(g.input("n", 3, "h", "w"), 3, 3), shapes=shapes).outputs[0].shape == expected
+
+
+@pytest.mark.parametrize("batch", [1, 31, 40])
+def test_arithmetic_on_sizes_is_translated(convert, batch):
+    g = Graph()
+    x = g.input("batch", 3)
+    rows = g.Gather(g.Shape(x), [0])
+    counts = [
+        g.Min(rows, [32]),
+        g.Max(g.Sub(rows, [35]), [1]),
+        g.Div(g.Add(rows, [2]), [3]),
+        g.Add(g.Mod(rows, [7]), [1]),
+    ]
+    outputs = [*counts, *(g.Slice(x, [0], count, [0]) for count in counts), g.Tile(x, g.Concat([1], counts[0], axis=0))]
+    outputs += [g.Mul(x, g.Sqrt(g.Cast(rows, to=onnx.TensorProto.FLOAT))), g.Where(g.Greater(rows, [35]), x, 0.0)]
+    outputs += [g.Range(g.Squeeze(rows, [0]), 0, -3), g.Gather(x, -1), g.Slice(x, [-2], [-(2**62)], [0], [-2])]
+    assert convert(g, *outputs, batch=batch).outputs[4].shape == (-1, 3)
+
+
+def test_unknown_sizes_need_not_be_equal(convert):
+    g = Graph()
+    y = g.Flatten(g.Transpose(g.input("?", "?", "?"), perm=[2, 0, 1]), axis=2)
+    assert convert(g, y, sizes={"x": (2, 5, 7)}).outputs[0].shape == (-1, -1)
+    assert convert(g, y, shapes=[(2, 5, 7)]).outputs[0].shape == (14, 5)
+
+
+@pytest.mark.parametrize("size", [(9, 14), (16, 11)])
+def test_images_of_any_size(convert, size):
+    g = Graph(19)
+    x, outputs = g.input("batch", 4, "height", "width"), []
+    for stride, padding in itertools.product(
+        [1, 2], [{"pads": [1] * 4}, {"auto_pad": "SAME_UPPER"}, {"auto_pad": "SAME_LOWER"}]
+    ):
+        common = {"strides": [stride] * 2, **padding}
+        outputs += [g.Conv(x, g.noise(6, 4, 3, 3), **common), g.MaxPool(x, kernel_shape=[3, 3], **common)]
+    outputs += [g.MaxPool(x, kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1), g.AveragePool(x, kernel_shape=[3, 2])]
+    outputs += [g.ConvTranspose(x, g.noise(4, 3, 3, 3), strides=[2, 2], pads=[1] * 4), g.view(x, 4, -1)]
+    outputs += [
+        g.Resize(x, "", [1.0, 1.0, 2.0, 3.0]),
+        g.Resize(outputs[6], "", "", g.Concat(g.Shape(x, end=1), [6], g.Shape(x, start=2), axis=0), mode="linear"),
+    ]
+    outputs += [g.DepthToSpace(x, blocksize=2, mode="CRD"), *g.Split(x, axis=3, num_outputs=2, outputs=2)]
+    assert convert(g, *outputs, sizes={"x": (2, 4, *size)}).inputs[0].shape == (-1, 4, -1, -1)
+
+
+@pytest.mark.parametrize("half", ["first", "last", "gate"])
+def test_an_encoder_of_any_length(convert, half):
+    g = Graph()
+    ids = g.input("batch", "tokens", dtype=onnx.TensorProto.INT64)
+    places = g.Slice(np.arange(512)[None], [0], g.Shape(ids, start=1), [1])
+    x = g.Add(g.Gather(g.noise(200, 8), ids), g.Gather(g.noise(512, 8), places))
+    x = g.LayerNormalization(x, g.noise(8), g.noise(8))
+    heads = g.Transpose(g.Reshape(x, g.Concat(g.Shape(ids), [2, 4], axis=0)), perm=[0, 2, 1, 3])
+    scores = g.Where(g.Unsqueeze(g.Equal(ids, 0), [1, 2]), -1e4, g.MatMul(heads, g.Transpose(heads, perm=[0, 1, 3, 2])))
+    x = g.Reshape(g.Transpose(g.MatMul(g.Softmax(scores), heads), perm=[0, 2, 1, 3]), [0, 0, -1])
+    gate = g.Add(g.Erf(g.Div(x, 2**0.5)), 1.0)
+    y = g.Mul(g.Mul(x, 0.5) if half == "first" else x, g.Mul(0.5, gate) if half == "gate" else gate)
+    result = convert(g, g.Mul(y, 0.5) if half == "last" else y, sizes={"x": (2, 13)})
+    assert (result.outputs[0].shape, result.operators["GELU"], "EXP" in result.operators) == ((-1, -1, 8), 1, False)
+    assert_fully_claimed(result)

@@ -11,27 +11,38 @@ import pytest
 onnx = pytest.importorskip("onnx", reason="needs the extra `onnx`")
 
 from tercel import TercelError  # noqa: E402
-from tercel.commands.convert.converter.dynamic_batch import build_network  # noqa: E402
 from tercel.commands.convert.converter.onnx_model import (  # noqa: E402
     Source,
     read_inputs,
 )
 from tercel.commands.convert.converter.translation import RULES  # noqa: E402
+from tercel.commands.convert.converter.writing import build_network  # noqa: E402
 from tercel.harness.session import Session  # noqa: E402
 from tercel.tflite.model import Model  # noqa: E402
 
-FOLDED = ["Constant", "ConstantOfShape", "Range"]
+FOLDED = ["Constant"]
+BINARY = "Add And Concat Div Equal Gemm Greater GreaterOrEqual Less LessOrEqual MatMul Max Mean Min Mod Mul Or Pow"
 # How many inputs to try as inputs. onnx's casts all have a type that is taken only in constants.
 LIVE_INPUTS = {
-    **{op: [0] for op in FOLDED},
+    **{op: [0] for op in (*FOLDED, "ConstantOfShape", "Range")},
     **{op: [0, 1] for op in ("Cast", "CastLike")},
-    **{op: [1, 9] for op in ("Add", "Sub", "Mul", "Div", "Pow", "Sum", "PRelu", "Concat", "MatMul", "Gemm")},
+    **{op: [1, 9] for op in f"{BINARY} PRelu Sub Sum Xor Clip Gather GatherND Where".split()},
 }
+WITHOUT_USABLE_CASE = {"LayerNormalization", "ReduceLogSumExp"}  # test_networks.py has these
 MODULES = {
+    "And": "and and_",
     "BatchNormalization": "batch_normalization batchnorm",
+    "GreaterOrEqual": "greater_equal greater_or_equal",
+    "InstanceNormalization": "instance_normalization instancenorm",
+    "LessOrEqual": "less_equal less_or_equal",
+    "Not": "not not_",
+    "Or": "or or_",
     "Range": "range rangeop",
+    "ReduceLogSum": "reduce_log_sum",
+    "ReduceLogSumExp": "reduce_log_sum_exp",
     "ReduceMax": "reducemax reduce_max",
 }
+CLASSES = {"GreaterOrEqual": "Greater", "InstanceNormalization": "InstanceNorm", "LessOrEqual": "Less"}
 
 
 def cases_of(op):
@@ -42,7 +53,7 @@ def cases_of(op):
     with mock.patch("onnx.backend.test.case.base.Base", object):  # or the import makes every case
         module = importlib.import_module(f"{package.__name__}.{name}")
     first = len(package._NodeTestCases)
-    for name, export in vars(getattr(module, op)).items():
+    for name, export in vars(getattr(module, op, None) or getattr(module, CLASSES[op])).items():
         if name.startswith("export") and not re.search("pool_3d_(default|.*large)", name):
             np.random.seed(0)
             with warnings.catch_warnings():
@@ -68,7 +79,7 @@ def run(case, live):
     return Session(Model(case.name, content)).run([as_array(value) for value in inputs[:live]])
 
 
-@pytest.mark.parametrize("op", sorted([*RULES, *FOLDED]))
+@pytest.mark.parametrize("op", sorted({*RULES, *FOLDED} - WITHOUT_USABLE_CASE))
 def test_each_case_matches_or_is_refused(op):
     passed = 0
     for case in cases_of(op):

@@ -11,10 +11,13 @@ def add(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="an .onnx file")
     parser.add_argument("-o", "--output", required=True, metavar="FILE", help="the .tflite file to write")
     add_json(parser)
+    parser.add_argument(
+        "--input", metavar="FILE", help="to check on: a .npy file, a .npz file or an image (default: noise)"
+    )
     parser.add_argument("--nhwc", action="store_true", help="put the channels last in 4-D inputs and outputs")
     parser.add_argument(
         "--shape",
         action=AddShape,
         metavar="[NAME=]SIZES",
-        help="an input's sizes in ONNX's order, such as 3,640,640, or 1,3,640,640 to fix the batch too; repeatable",
+        help="fixes an input's sizes, in ONNX's order: 3,640,640, or 1,3,640,640 for the batch too; repeatable",
     )

@@ -31,7 +31,7 @@ class Conversion(OnRuntime):
     outputs: list[Port]
     onnx_nodes: int
     operators: dict[str, int]  # how many of each TFLite operator the file has
-    checks: list[Check]  # for each batch size and output
+    checks: list[Check]  # for each input that was tried, and each output
     max_error: float
     relative_error: float
 
@@ -46,19 +46,26 @@ def _require_extra() -> None:
             ) from error
 
 
-def convert(model: FilePath, output_file: FilePath, *, nhwc: bool = False, shapes: Shapes | None = None) -> Conversion:
+def convert(
+    model: FilePath,
+    output_file: FilePath,
+    *,
+    nhwc: bool = False,
+    shapes: Shapes | None = None,
+    input_file: FilePath | None = None,
+) -> Conversion:
     """Writes `output_file`, if the converted model agrees with onnxruntime. `shapes` are in ONNX's order of axes."""
     _require_extra()
     from tercel.commands.convert.converter.check import check
-    from tercel.commands.convert.converter.dynamic_batch import build_network
     from tercel.commands.convert.converter.onnx_model import Port, read_inputs, read_source
+    from tercel.commands.convert.converter.writing import build_network
 
     source, path = read_source(os.fspath(model)), os.fspath(output_file)
-    check_output(path, source.path, *source.weight_files, is_model=True)
+    check_output(path, source.path, *source.weight_files, input_file, is_model=True)
     ports = read_inputs(source, shapes)
     network = build_network(source, ports, nhwc)
     content, graph = network.to_bytes(), graph_of(network)
-    checks = check(source, ports, Model("the converted model", content), nhwc)
+    checks = check(source, ports, Model("the converted model", content), nhwc, input_file)
     write_atomically(path, content)
     return Conversion(
         model=source.path,

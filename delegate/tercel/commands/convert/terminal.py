@@ -11,7 +11,9 @@ from tercel.harness.runtime import runtime_line
 
 def run(arguments: argparse.Namespace) -> int:
     note_activity(f"converting {arguments.model}")
-    result = convert(arguments.model, arguments.output, nhwc=arguments.nhwc, shapes=arguments.shape)
+    result = convert(
+        arguments.model, arguments.output, nhwc=arguments.nhwc, shapes=arguments.shape, input_file=arguments.input
+    )
     if arguments.json:
         print_json(result)
         return 0
@@ -21,8 +23,9 @@ def run(arguments: argparse.Namespace) -> int:
         for port in ports:
             say(f"{role} {port.name}: {port.dtype} {dimensions(port.shape).replace('-1', 'N')}")
     batches = " and ".join(dict.fromkeys(str(each.batch) for each in result.checks if each.batch))
+    where = f" on {arguments.input}" if arguments.input else batches and f" at batches of {batches}"
     say(
-        f"It matches onnxruntime{batches and f' at batches of {batches}'}: the largest error is "
+        f"It matches onnxruntime{where}: the largest error is "
         f"{result.max_error:.1e} ({result.relative_error:.1e} of an output's largest value)."
     )
     say(runtime_line())

@@ -9,13 +9,13 @@ from tercel.base.rounding import divide_up
 from tercel.commands.convert.converter.builder import (
     NHWC,
     Builder,
-    Unsupported,
     Value,
     limit_rank,
     permuted,
     plain_order,
 )
 from tercel.commands.convert.converter.registry import Call, converts
+from tercel.commands.convert.converter.sizes import Unsupported, broadcast, is_dynamic, larger, smaller
 from tercel.graph.constant import Array
 
 _NWHC = (0, 3, 2, 1)
@@ -32,6 +32,7 @@ class _Axis:
     dilation: int
     before: int
     after: int
+    is_automatic: bool = False  # its padding is SAME_UPPER, which is TFLite's SAME
 
     @property
     def extent(self) -> int:
@@ -39,14 +40,22 @@ class _Axis:
 
     @property
     def outputs(self) -> int:
+        if self.is_automatic:
+            return (self.size + self.stride - 1) // self.stride
         return (self.size + self.before + self.after - self.extent) // self.stride + 1
 
+    @property
+    def is_padded(self) -> bool:
+        return (self.before, self.after) != (0, 0)
+
     def padding_for(self, outputs: int) -> int:
-        return max((outputs - 1) * self.stride + self.extent - self.size, 0)
+        return larger((outputs - 1) * self.stride + self.extent - self.size, 0)
 
     @property
     def is_same(self) -> bool:
         """Whether TFLite's SAME padding puts the windows in the same places."""
+        if self.is_automatic:
+            return True
         return self.outputs == divide_up(self.size, self.stride) and self.before == self.padding_for(self.outputs) // 2
 
     def share(self, padding: int, auto_pad: str) -> None:
@@ -66,6 +75,7 @@ def _axes(call: Call, windows: Sequence[int]) -> list[_Axis]:
     if (auto_pad := call.attrs.get("auto_pad", "")).startswith("SAME"):
         for axis in axes:
             axis.share(axis.padding_for(divide_up(axis.size, axis.stride)), auto_pad)
+            axis.is_automatic = auto_pad == "SAME_UPPER"
     return [_Axis(1, 1, 1, 1, 0, 0), *axes][-2:]
 
 
@@ -81,7 +91,7 @@ def _restored(builder: Builder, call: Call, y: Value) -> Value:
 
 def _padded(builder: Builder, x: Value, axes: list[_Axis], fill: float = 0, same: bool = True) -> tuple[Value, str]:
     """The input of a layer, and the layer's `padding`."""
-    if same and any(axis.before or axis.after for axis in axes) and all(axis.is_same for axis in axes):
+    if same and any(axis.is_padded for axis in axes) and all(axis.is_same for axis in axes):
         return x, "SAME"
     return builder.pad(x, [(0, 0), (0, 0), *((axis.before, axis.after) for axis in axes)], fill), "VALID"
 
@@ -89,12 +99,13 @@ def _padded(builder: Builder, x: Value, axes: list[_Axis], fill: float = 0, same
 def _without_pad(builder: Builder, x: Value, axes: list[_Axis]) -> Value:
     """Moves a Pad of the height and the width into `axes`, where it may turn out to be SAME padding."""
     pad = builder.producers.get(x.tensor)
-    if pad is None or pad.op != "PAD" or x.rank != 4:
+    if pad is None or pad.op != "PAD" or x.rank != 4 or not pad.input(1).constant:
         return x
     amounts = pad.input(1).value[[x.place(axis) for axis in range(4)]].tolist()
     if np.any(amounts[:2]):
         return x
     for axis, (before, after) in zip(axes, amounts[2:], strict=True):
+        axis.is_automatic = False
         axis.size, axis.before, axis.after = axis.size - before - after, axis.before + before, axis.after + after
     return Value(pad.input(), x.order)
 
@@ -148,12 +159,12 @@ def _transposed_convolution(builder: Builder, call: Call) -> Value:
     for position, (axis, extra) in enumerate(zip(axes, extras, strict=True)):
         full = (axis.size - 1) * axis.stride + axis.extent + extra
         if wanted:
-            axis.share(max(full - wanted[position], 0), auto_pad)
+            axis.share(larger(full - wanted[position], 0), auto_pad)
         sizes.append(wanted[position] if wanted else full - axis.before - axis.after)
     pairs = list(zip(axes, sizes, strict=True))
     same = all(n == a.size * a.stride and 0 <= a.extent - a.stride - 2 * a.before <= 1 for a, n in pairs)
     # Otherwise the whole result is computed, with filters that are long enough to reach its end, and then cropped.
-    extents = [a.extent if same else max(a.extent, a.before + n - (a.size - 1) * a.stride) for a, n in pairs]
+    extents = [a.extent if same else larger(a.extent, a.before + n - (a.size - 1) * a.stride) for a, n in pairs]
     computed = sizes if same else [(a.size - 1) * a.stride + n for a, n in zip(axes, extents, strict=True)]
     filters = _dense_filters(filters, call.attrs.get("group", 1), axes, extents)
     shape = (call.x.shape[0], *computed, len(filters))
@@ -179,13 +190,18 @@ def _pool(builder: Builder, call: Call) -> Value:
     if call.attrs.get("ceil_mode") and call.attrs.get("auto_pad", "NOTSET") == "NOTSET":
         for axis in axes:
             outputs = divide_up(axis.size + axis.before + axis.after - axis.extent, axis.stride) + 1
-            outputs -= (outputs - 1) * axis.stride >= axis.size + axis.before  # no window starts in the padding
-            axis.after = max(axis.padding_for(outputs) - axis.before, 0)
+            outputs = smaller(outputs, divide_up(axis.size + axis.before, axis.stride))  # none starts in the padding
+            axis.after = larger(axis.padding_for(outputs) - axis.before, 0)
     correction = np.ones((1, 1))
     if call.op == "MaxPool":
         source = builder.producers.get(call.x.tensor)
         fill = 0 if source and source.op in ("RELU", "RELU6") else float(np.finfo(np.float32).min)
         x, padding = _padded(builder, _image(builder, call.x), axes, fill)
+    elif is_dynamic([height.size, width.size]):
+        x, padding = _padded(builder, _image(builder, call.x), axes, same=not counts_pad)
+        is_cut = (call.attrs.get("ceil_mode") or not counts_pad) and (height.is_padded or width.is_padded)
+        if is_cut and padding == "VALID":
+            raise Unsupported("windows that reach past an image of a dynamic size")
     else:
         # TFLite's SAME leaves the padding out of the count, and a PAD puts all of it in.
         divisors = np.outer(_counts(height, *counted[0]), _counts(width, *counted[1]))
@@ -208,29 +224,30 @@ def _pool(builder: Builder, call: Call) -> Value:
 
 
 def _product(builder: Builder, a: Value, b: Value) -> Value:
-    """Of matrices, or of stacks of them. A vector is taken as a matrix, whose axis of 1 is in the result."""
+    """Of matrices, or of stacks of them. A vector is taken as a matrix, whose axis of 1 is not in the result."""
+    kept = *a.shape[-2:-1], *b.shape[1:][-1:]
     a = builder.reshape(a, (1, *a.shape)) if a.rank == 1 else a
     b = builder.reshape(b, (*b.shape, 1)) if b.rank == 1 else b
-    shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+    shape = (*broadcast(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
     if b.is_constant and b.rank == 2:
         inputs = [builder.stored(a), b.array.T, np.zeros(shape[-1], np.float32)]
         y = builder.add("FULLY_CONNECTED", inputs, shape, keep_num_dims=a.rank > 2)
     else:
         limit_rank(len(shape))
         y = builder.add("BATCH_MATMUL", [builder.stored(a), builder.stored(b)], shape)
-    return Value(y, plain_order(len(shape)))
+    return builder.reshape(Value(y, plain_order(len(shape))), (*shape[:-2], *kept))
 
 
 @converts("MatMul")
 def _matmul(builder: Builder, call: Call) -> Value:
-    return builder.reshape(_product(builder, call.x, call.input(1)), call.shape)
+    return _product(builder, call.x, call.input(1))
 
 
 @converts("Gemm")
 def _gemm(builder: Builder, call: Call) -> Value:
     a = call.x.transposed((1, 0)) if call.attrs.get("transA") else call.x
     b = call.input(1).transposed((1, 0)) if call.attrs.get("transB") else call.input(1)
-    y, c = builder.reshape(_product(builder, a, b), call.shape), call.optional(2)
+    y, c = _product(builder, a, b), call.optional(2)
     alpha, beta = call.attrs.get("alpha", 1.0), call.attrs.get("beta", 1.0)
     if alpha != 1:
         y = builder.combine("MUL", y, alpha)

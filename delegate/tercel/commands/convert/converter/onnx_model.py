@@ -18,6 +18,7 @@ from tercel.harness.data.sizes import MAX_SIZE, Shapes, refuse_ranges
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 _OLDEST_OPSET = 11
+_NO_NAMES = ("none", "null", "unk", "unknown")
 
 
 @dataclass(frozen=True)
@@ -34,10 +35,28 @@ class Port:
 
     name: str
     dtype: str
-    shape: Shape  # -1 where the size follows the batch
+    shape: Shape  # -1 where the size is dynamic
 
-    def shape_at(self, batch: int) -> Shape:
-        return tuple(batch if size == -1 else size for size in self.shape)
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    dtype: str
+    sizes: tuple[int | str, ...]  # a dynamic one is a name, which axes that must be equal share
+
+    def shape_at(self, sizes: Mapping[str, int]) -> Shape:
+        return tuple(sizes[size] if isinstance(size, str) else size for size in self.sizes)
+
+
+def dynamic_names(inputs: list[Input]) -> tuple[list[str], list[str]]:
+    """Those of the first axes, which are batches, and the others."""
+    names = dict.fromkeys(size for each in inputs for size in each.sizes if isinstance(size, str))
+    firsts = {each.sizes[0] for each in inputs if each.sizes}
+    return [name for name in names if name in firsts], [name for name in names if name not in firsts]
+
+
+def shape_flags(inputs: list[Input], sizes: Mapping[str, int]) -> str:
+    return " ".join(f"--shape {each.name}={','.join(map(str, each.shape_at(sizes)))}" for each in inputs)
 
 
 def read_source(path: str) -> Source:
@@ -105,14 +124,17 @@ def _given_shapes(names: list[str], shapes: Any) -> dict[str, Shape]:
 
 
 def _declared_sizes(value: Any) -> list[int | str]:
-    """A dynamic size is a name, which inputs may share."""
-    return [
-        dim.dim_value if dim.dim_value > 0 else dim.dim_param or f"{value.name}[{axis}]"
-        for axis, dim in enumerate(value.type.tensor_type.shape.dim)
-    ]
+    """A name without a letter, such as "?", says only that the size is unknown."""
+
+    def name(axis: int, text: Any) -> str:
+        is_name = isinstance(text, str) and any(map(str.isalpha, text)) and text.lower() not in _NO_NAMES
+        return text if is_name else f"{value.name}[{axis}]"
+
+    dims = value.type.tensor_type.shape.dim
+    return [dim.dim_value if dim.dim_value > 0 else name(axis, dim.dim_param) for axis, dim in enumerate(dims)]
 
 
-def read_inputs(source: Source, shapes: Shapes | None) -> list[Port]:
+def read_inputs(source: Source, shapes: Shapes | None) -> list[Input]:
     """A shape that is given may leave out the batch, which then stays as it is."""
     weights = {tensor.name for tensor in source.model.graph.initializer}
     values = [value for value in source.model.graph.input if value.name not in weights]
@@ -136,15 +158,4 @@ def read_inputs(source: Source, shapes: Shapes | None) -> list[Port]:
             for size, wanted in zip(sizes[::-1], shape[::-1], strict=False)
         ):
             raise TercelError(f"the input {name!r} is {sizes}, which {dimensions(shape)} does not fit")
-    known = {sizes[0]: -1 for sizes in declared.values() if sizes and isinstance(sizes[0], str)} | known
-    ports = []
-    for name, sizes in declared.items():
-        settled: list[Any] = [known.get(size, size) for size in sizes]
-        if any(isinstance(size, str) for size in settled):
-            example = ",".join("224" if isinstance(size, str) else str(size) for size in settled[1:])
-            raise TercelError(
-                f"the input {name!r} is {sizes}, and only the batch can stay dynamic: "
-                f"give the other sizes, as in --shape {name}={example}"
-            )
-        ports.append(Port(name, dtypes[name], tuple(settled)))
-    return ports
+    return [Input(name, dtypes[name], tuple(known.get(n, n) for n in sizes)) for name, sizes in declared.items()]

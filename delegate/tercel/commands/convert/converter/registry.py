@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tercel.commands.convert.converter.builder import Builder, Unsupported, Value
+from tercel.commands.convert.converter.builder import Builder, Value
+from tercel.commands.convert.converter.sizes import Unsupported
 from tercel.graph.constant import Array
-from tercel.graph.ir import Shape
 
 FLOAT = ("float32",)
 NUMBERS = (*FLOAT, "int32", "int64")
@@ -21,21 +21,11 @@ class Call:
     opset: int
     inputs: list[Value | None]
     attrs: dict[str, Any]
-    results: list[tuple[str, Shape | None]]  # each output's type and shape, as onnx infers them
+    dtypes: list[str]  # of the outputs, as onnx infers them
 
     @property
     def x(self) -> Value:
         return self.input(0)
-
-    @property
-    def shape(self) -> Shape:
-        return self.shape_of(0)
-
-    def shape_of(self, output: int) -> Shape:
-        shape = self.results[output][1]
-        if shape is None:
-            raise Unsupported("an output whose shape depends on the data")
-        return shape
 
     def optional(self, position: int) -> Value | None:
         return self.inputs[position] if position < len(self.inputs) else None
@@ -52,10 +42,10 @@ class Call:
         return self.input(position).array
 
     def setting(self, position: int, name: str, default: Any = None) -> Any:
-        """An attribute, or the constant input that it became in a later opset, as Python's numbers."""
-        if self.optional(position) is None:
+        """An attribute, or the constant input that it became in a later opset, as Python's numbers or dynamic sizes."""
+        if (value := self.optional(position)) is None:
             return self.attrs.get(name, default)
-        return self.array(position, name).tolist()
+        return (self.array(position, name) if value.sizes is None else value.sizes).tolist()
 
 
 Function = Callable[[Builder, Call], Value | Sequence[Value]]
@@ -64,7 +54,7 @@ Function = Callable[[Builder, Call], Value | Sequence[Value]]
 @dataclass(frozen=True)
 class Rule:
     convert: Function
-    types: Collection[str]  # of the inputs that are not constant
+    types: Collection[str]  # of the inputs that are neither constant nor sizes
     choices: dict[str, Collection[Any]]  # the values that these attributes may have
 
 

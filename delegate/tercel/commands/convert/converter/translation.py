@@ -1,7 +1,8 @@
-"""Walks the ONNX graph at one batch size: folds what is constant, converts the rest, and gathers what it cannot."""
+"""Walks the ONNX graph: folds what is constant, converts the rest, and gathers what it cannot."""
 
 import contextlib
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,12 @@ import onnx
 
 from tercel.base.errors import TercelError
 from tercel.base.text import counted
-from tercel.commands.convert.converter import elementwise, layers, movement, resize  # noqa: F401 (they fill RULES)
-from tercel.commands.convert.converter.builder import NHWC, Builder, Order, Unsupported, Value, permuted, plain_order
-from tercel.commands.convert.converter.onnx_model import STANDARD_DOMAINS, Port, Source, dtype_name
+from tercel.commands.convert.converter import elementwise, layers, logic, movement, reductions, resize  # noqa: F401 (they fill RULES)
+from tercel.commands.convert.converter.builder import NHWC, Builder, Order, Value, permuted, plain_order
+from tercel.commands.convert.converter.onnx_model import STANDARD_DOMAINS, Input, Source, dtype_name
 from tercel.commands.convert.converter.registry import ANY, RULES, Call
+from tercel.commands.convert.converter.size_arithmetic import on_sizes
+from tercel.commands.convert.converter.sizes import Size, Unsupported, named
 from tercel.graph.editor import Editor
 from tercel.graph.ir import Graph, Shape, Tensor
 from tercel.ops.operator import OPERATORS, operands_of
@@ -71,7 +74,7 @@ class _Translator:
             if node.domain not in STANDARD_DOMAINS:
                 problems = [f"{node.domain}.{node.op_type}"]
             elif len(known) < len(inputs):
-                problems = self._obstacles(node) if node.op_type in RULES or not self._may_fold(node) else []
+                problems = self._obstacles(node)
             elif self._may_fold(node) and all(value.is_constant for value in known.values()):
                 problems = self._fold(node, known)
             else:
@@ -84,9 +87,6 @@ class _Translator:
             self.problems.setdefault(problem, []).append(node.name or self.builder.label)
 
     def _may_fold(self, node: onnx.NodeProto) -> bool:
-        """After an input of unknown shape, only the usual shape arithmetic gets the benefit of the doubt."""
-        if any(self.values[name] is None for name in node.input if name):
-            return node.op_type in ("ConstantOfShape", "Range", "Equal", "Where", "Mod", "Floor", "ReduceProd")
         return not node.op_type.startswith(_NEVER_FOLDED) and onnx.defs.has(node.op_type)
 
     def _obstacles(self, node: onnx.NodeProto) -> list[str]:
@@ -121,7 +121,10 @@ class _Translator:
 
     def _infer(self, node: onnx.NodeProto, inputs: dict[str, Value]) -> list[tuple[str, Shape | None]]:
         types = {
-            name: onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(np.dtype(x.dtype)), x.shape)
+            name: onnx.helper.make_tensor_type_proto(
+                onnx.helper.np_dtype_to_tensor_dtype(np.dtype(x.dtype)),
+                [None if isinstance(size, Size) else size for size in x.shape],
+            )
             for name, x in inputs.items()
         }
         settings = {
@@ -147,12 +150,16 @@ class _Translator:
                 self.values[name] = Value(Tensor(name, dtype, shape), plain_order(len(shape)))
         if problems:
             return problems
-        rule = RULES[node.op_type]
-        operands = [inputs.get(name) for name in node.input]
-        for position, x in enumerate(operands):
-            if x and not x.is_constant and x.dtype not in rule.types:
-                raise Unsupported(f"input {position} of type {x.dtype} computed at run time")
-        made = rule.convert(self.builder, Call(node.op_type, self.source.opset, operands, _attributes(node), results))
+        rule, operands = RULES[node.op_type], [inputs.get(name) for name in node.input]
+        call = Call(node.op_type, self.source.opset, operands, _attributes(node), [dtype for dtype, _ in results])
+        made: Value | Sequence[Value]
+        if (sizes := on_sizes(call)) is not None:
+            made = self.builder.of_sizes(sizes, call.dtypes[0])
+        else:
+            for position, x in enumerate(operands):
+                if x and not x.is_constant and x.dtype not in rule.types and not (position and x.sizes is not None):
+                    raise Unsupported(f"input {position} of type {x.dtype} computed at run time")
+            made = rule.convert(self.builder, call)
         made = [made] if isinstance(made, Value) else made
         if self._read.intersection(filter(None, node.output[len(made) :])):
             raise Unsupported("more than its first output in use")
@@ -168,7 +175,7 @@ class _Translator:
                     raise Unsupported(f"a type other than {', '.join(ANY)}")
                 tensor = self.builder.stored(value, port_order(value.rank, nhwc))
                 if tensor.constant is not None or (tensor in inputs + outputs and tensor.name != name):
-                    tensor = self.builder.add("RESHAPE", [tensor, tensor.shape], tensor.shape)
+                    tensor = self.builder.copied(tensor, tensor.shape)
             except Unsupported as error:
                 raise TercelError(f"cannot convert {self.source.path}: the output {name!r} has {error}") from error
             tensor.name = name
@@ -176,11 +183,16 @@ class _Translator:
         return outputs
 
 
-def translate(source: Source, ports: list[Port], batch: int, nhwc: bool) -> Graph:
+def translate(source: Source, ports: list[Input], nhwc: bool) -> Graph:
     translator, inputs = _Translator(source), []
     for port in ports:
-        order = port_order(len(port.shape), nhwc)
-        inputs.append(Tensor(port.name, port.dtype, permuted(port.shape_at(batch), order)))
+        order = port_order(len(port.sizes), nhwc)
+        sizes = permuted(port.sizes, order)
+        shape: Any = tuple(named(size) if isinstance(size, str) else size for size in sizes)
+        inputs.append(Tensor(port.name, port.dtype, shape))
+        for axis, size in enumerate(sizes):
+            if isinstance(size, str):
+                translator.builder.input_axes.setdefault(size, (inputs[-1], axis))
         translator.values[port.name] = Value(inputs[-1], order)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # numpy's, about a model's infinities
