@@ -25,7 +25,7 @@ def feed(tmp_path):
         path = tmp_path / "no suffix"
         with path.open("wb") as file:
             if isinstance(content, Image.Image):
-                content.save(file, "PNG", **saving)
+                content.save(file, "TIFF" if content.mode in "IF" else "PNG", **saving)
             elif isinstance(content, dict):
                 np.savez(file, **content)
             elif isinstance(content, bytes):
@@ -118,3 +118,38 @@ def test_made_up_integers_serve_as_indices_and_divisors():
 def test_an_input_too_large_for_any_machine_is_refused():
     with pytest.raises(TercelError, match=r"cannot make inputs|stock TFLite cannot"):
         Job(passthrough([(2**30, 2**28)])).feeds()
+
+
+@pytest.mark.parametrize(("dtype", "white"), [("f4", 1), ("f4", 255), ("i4", 255), ("i4", 65535), ("u2", 4095)])
+def test_deep_images_keep_their_greys(feed, dtype, white):
+    image = Image.fromarray((np.array([[0, 0.2, 1]]) * white).astype(dtype))
+    assert feed(image, [(1, 1, 3, 1), "uint8"])[0].ravel().tolist() == [0, 51, 255]
+
+
+@pytest.mark.parametrize("value", [-1, 1e6, np.nan])
+def test_an_image_without_a_scale_is_refused(feed, value):
+    with pytest.raises(TercelError, match="no suffix: its values run from"):
+        feed(Image.fromarray(np.float32([[0, value]])), [(1, 1, 2, 1)])
+
+
+@pytest.mark.parametrize(("ink", "greys"), [(0, [255, 0]), (255, [0, 255])])
+def test_ink_on_a_transparent_ground_shows(feed, ink, greys):
+    image = Image.fromarray(np.uint8([[[ink] * 3 + [0], [ink] * 3 + [255]]]))
+    assert feed(image, [(1, 1, 2, 1), "uint8"])[0].ravel().tolist() == greys
+
+
+def test_an_image_for_channels_first_and_any_size(feed):
+    assert feed(Image.new("RGB", (20, 10)), [(1, 3, -1, -1)])[0].shape == (1, 3, 10, 20)
+
+
+def test_an_illegal_stored_shape_points_to_the_flag():
+    net = Network()
+    net.output(net.op("RESHAPE", net.input((1, -1)), [-1, 4], shape=(-1, 4)))
+    with pytest.raises(TercelError, match=r"placeholder .* --shape"):
+        Job(Model("model", net.to_bytes())).feeds()
+
+
+def test_an_onnx_file_points_to_convert(tmp_path):
+    (tmp_path / "model").write_bytes(b"\x08\x07\x12\x07pytorch")
+    with pytest.raises(TercelError, match="tercel convert"):
+        Job(tmp_path / "model")

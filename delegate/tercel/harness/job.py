@@ -94,8 +94,12 @@ class Job:
                 raise TercelError(f"cannot make inputs for {self.model.name}: {error}") from error
         if self.shapes is not None:
             raise RunError(f"{failures[0]} (with the given shapes)")
-        needs_data = any(-1 in port.dynamic_shape or port.dtype.kind != "f" for port in ports)
-        hint = " (on made-up inputs: real ones may help, with --input)" if needs_data else ""
+        hint = ""
+        if open_port := next((port for port in ports if -1 in port.dynamic_shape), None):
+            stored = f"{list(open_port.shape)} may be only a placeholder for {open_port.alias!r}"
+            hint = f" ({stored}: give real sizes with --shape, or real inputs with --input)"
+        elif any(port.dtype.kind != "f" for port in ports):
+            hint = " (on made-up inputs: real ones may help, with --input)"
         raise RunError(f"{failures[0]}{hint}")
 
     def _proven(self, feeds: list[Feed]) -> list[Feed]:

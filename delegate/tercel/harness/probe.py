@@ -38,8 +38,8 @@ class Probe:
 
     def __init__(self, model: Model, signature: str | None) -> None:
         self.model = model
-        self._subgraph = model.subgraph_of(signature)
-        self.graph = graph = model.graph(self._subgraph)
+        self.subgraph = model.subgraph_of(signature)
+        self.graph = graph = model.graph(self.subgraph)
         self.producers: dict[int, int] = {}  # for each tensor that can be read, in order. Weights are left out.
         weights = {tensor for tensor in graph.tensors if tensor.constant}
         known = set(weights)
@@ -67,7 +67,7 @@ class Probe:
 
         With `options`, even empty ones, tercel runs it.
         """
-        graph = self.model.graph(self._subgraph)
+        graph = self.model.graph(self.subgraph)
         inputs = indices(graph.inputs)
         for tensor in graph.inputs:
             tensor.shape = given[tensor.index].shape

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import re
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -79,6 +80,8 @@ def read_model(source: Model | FilePath) -> Model:
         header = file.read(_HEADER_BYTES)
         if header[4:] != b"TFL3":
             hints = [f"; it looks like {what}" for start, what in _LOOKALIKES.items() if header.startswith(start)]
+            if not hints and (name.lower().endswith(".onnx") or re.match(rb"\x08[\x03-\x0f][\x12\x3a]", header)):
+                hints = ["; it looks like an ONNX model, which `tercel convert` turns into one"]
             raise TercelError(f"{name} is not a TensorFlow Lite model{''.join(hints)}")
         model = Model(name, header + file.read())
     _ = model.flatbuffer

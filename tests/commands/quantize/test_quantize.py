@@ -18,8 +18,9 @@ from tercel.cli.arguments import parse_arguments
 from tercel.commands.quantize.float_layers import fewest_that_reach
 from tercel.commands.quantize.quantizer import Quantizer
 from tercel.harness.data.datasets import open_dataset, read_normalization
+from tercel.harness.runtime import load_runtime
 from tercel.harness.session import Session
-from tercel.tflite.model import Model
+from tercel.tflite.model import Model, read_model
 
 DATA = np.random.default_rng(0).uniform(0, 1, (50, 8, 8, 3)).astype(np.float32)
 
@@ -225,6 +226,12 @@ def test_the_search_drops_what_it_does_not_need(needed):
         ({"skip": ["stem/cnov"]}, "did you mean 'stem/conv'"),
         ({"skip": [77]}, "the layers are 0-3"),
         ({"skip": ["*"]}, "leaves no layer"),
+        ({"calibration": None}, "--calibration must give samples"),
+        ({"weights": "int4", "activations": "int16"}, "needs int8 weights"),
+        ({"weights": "int4", "block_size": 24}, "a multiple of 32"),
+        ({"block_size": 32}, "goes with --weights"),
+        ({"weights": "int8", "io": "int8"}, "needs int8 activations"),
+        ({"weights": "int8", "method": "mse"}, "leaves in float"),
         ({"percentile": 0.999}, "over 50"),
         ({"percentile": 101}, "at most 100"),
         ({"method": "best"}, "must be one of minmax"),
@@ -299,3 +306,91 @@ def test_the_command():
     for part in ("fed as -1 to 1", "On 2 samples held out", r"3 FULLY_CONNECTED [b]head\x1b[2J: --skip names it"):
         assert part in text.stdout
     assert json.loads(data.stdout)["size_bytes"] == os.path.getsize("out.tflite")
+
+
+def detector():
+    """It joins boxes in pixels to scores from 0 to 1."""
+    random, net = np.random.default_rng(1), tercel.Network()
+    x = net.op("CONV_2D", net.input((1, 8, 8, 3)), random.normal(0, 0.5, (16, 3, 3, 3)), np.zeros(16))
+    boxes, scores = (net.op("CONV_2D", x, random.normal(0, 0.2, (4, 1, 1, 16)), np.zeros(4)) for _ in range(2))
+    parts = net.op("MUL", net.op("LOGISTIC", boxes), 640.0, name="boxes"), net.op("LOGISTIC", scores, name="scores")
+    net.output(net.op("RESHAPE", net.op("CONCATENATION", *parts, axis=3), [1, 64, 8], name="all"))
+    net.save("detector.tflite")
+    return "detector.tflite"
+
+
+def test_ranges_that_differ_are_joined_in_float():
+    result = quantize(detector())
+    assert np.abs(predict("out.tflite", DATA) - predict("detector.tflite", DATA))[..., 4:].max() < 0.1
+    assert [layer.op for layer in result.float_layers if "joins" in layer.reason] == ["CONCATENATION", "RESHAPE"]
+    assert [(part.name, part.is_lost) for part in result.outputs[0].parts] == [("boxes", False), ("scores", False)]
+    assert result.warnings == []
+
+
+def test_a_lost_part_is_reported():
+    result = quantize(detector(), io="int8")
+    assert result.outputs[0].snr_db > 25 and result.snr_db < 3
+    assert result.outputs[0].is_lost
+    assert "the part 'scores' of the output 'all' has lost its signal" in result.warnings[0]
+
+
+@pytest.mark.parametrize("layers", ["light", "heavy"])
+def test_skipping_what_precision_blames_helps(layers):
+    net = classifier(fragile=True)
+    if layers == "heavy":  # the large channel comes from a layer, with a batch norm that is folded into it
+        random, net = np.random.default_rng(1), tercel.Network()
+        x = net.op("CONV_2D", net.input((1, 8, 8, 3)), random.normal(0, 0.3, (8, 3, 3, 3)), np.zeros(8))
+        x = net.op("CONV_2D", net.op("RELU", x), random.normal(0, 0.3, (8, 1, 1, 8)), np.zeros(8))
+        x = net.op("ADD", x, np.float32([500] + [0] * 7))
+        net.output(net.op("CONV_2D", x, random.normal(0, 0.3, (8, 1, 1, 8)) * (np.arange(8) > 0), np.zeros(8)))
+    net.save("fragile.tflite")
+    np.save("one.npy", DATA[0])
+    before = quantize("fragile.tflite").snr_db
+    blame = tercel.precision("out.tflite", against="fragile.tflite", input_file="one.npy").blame
+    assert (blame.operator, blame.skip) == ((4, [3, 4]) if layers == "light" else (2, [2, 4]))
+    assert quantize("fragile.tflite", skip=blame.skip).snr_db > before + 15
+
+
+def encoder():
+    random, net = np.random.default_rng(1), tercel.Network()
+    x = net.op("GATHER", random.normal(size=(40, 64)), net.input((1, 6), "int32"))
+    x = net.op("TANH", net.op("FULLY_CONNECTED", x, random.normal(0, 0.1, (128, 64)), None, keep_num_dims=True))
+    x = net.op("BATCH_MATMUL", x, random.normal(0, 0.1, (128, 32)))
+    net.output(
+        net.op("CONV_2D", net.op("RESHAPE", x, [1, 2, 3, 32]), random.normal(0, 0.1, (32, 3, 3, 32)), np.zeros(32))
+    )
+    net.save("encoder.tflite")
+    return "encoder.tflite"
+
+
+@pytest.mark.parametrize(
+    ("weights", "block_size", "least_db", "share"),
+    [
+        ("float16", None, 55, 0.55),
+        ("int8", None, 30, 0.33),
+        ("int4", None, 15, 0.29),
+        ("int4", 32, 17, 0.29),
+    ],
+)
+def test_weights_alone_need_no_calibration(weights, block_size, least_db, share):
+    if load_runtime().name == "tflite-runtime" and weights == "int4":
+        with pytest.raises(tercel.TercelError, match="install ai-edge-litert"):
+            quantize(encoder(), calibration=None, weights=weights, block_size=block_size)
+        return
+    result = quantize(encoder(), calibration=None, weights=weights, block_size=block_size)
+    assert (result.evaluated_on, result.calibration_samples, result.float_layers) == ("noise", 0, [])
+    assert result.snr_db > least_db and result.size_bytes < share * result.float_bytes
+    compared = tercel.compare("out.tflite", seconds=0.001)
+    assert compared.agrees and compared.claimed == compared.operators
+    assert [layer.index for layer in quantize(encoder(), calibration=None, weights=weights, skip=[1]).float_layers] == [
+        1
+    ]
+
+
+@pytest.mark.parametrize("model", ["model.tflite", "detector.tflite"])
+def test_int16_activations(model):
+    detector()
+    assert quantize(model, activations="int16").snr_db > max(quantize(model, "other.tflite").snr_db, 38)
+    assert "int16" in {tensor.dtype for tensor in read_model("out.tflite").graph().tensors}
+    compared = tercel.compare("out.tflite", seconds=0.001)
+    assert compared.agrees and compared.claimed == compared.operators

@@ -304,3 +304,13 @@ def test_bad_arguments_are_refused():
     }.items():
         with pytest.raises(TercelError, match=message):
             call()
+
+
+def test_no_steps_go_to_values_that_a_silu_or_a_sliced_sigmoid_ignores():
+    net = Network()
+    x = conv(net, net.input(SHAPE), gain=30, name="gated")
+    both = conv(net, net.op("MUL", x, net.op("LOGISTIC", x)), gain=3, name="sliced")
+    model = model_of(net, net.op("LOGISTIC", net.op("SLICE", both, [0, 0, 0, 0], [1, 6, 6, 2])))
+    affines = {tensor.name: tensor.quantization for tensor in built(calibrated(model)).graph().tensors}
+    for name in ("gated", "sliced"):
+        assert (-128 - affines[name].zero_point) * affines[name].scale == pytest.approx(-6.5, abs=0.5)

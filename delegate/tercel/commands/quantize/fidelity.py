@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -10,8 +10,20 @@ from tercel.base.errors import TercelError
 from tercel.graph.constant import Array
 from tercel.harness.data.feeds import with_type
 from tercel.harness.job import Job
+from tercel.harness.parts import Part
 from tercel.harness.session import Feed
 from tercel.tflite.model import Model
+
+# Under the first, the noise is a third of the signal. The second is without the mean, which says nothing of the input.
+_LEAST_DB, _LEAST_CENTRED_DB = 10.0, 3.0
+_ENOUGH_VALUES = 16  # to tell how much they vary
+
+
+@dataclass(frozen=True)
+class PartFidelity:
+    name: str  # of the tensor that is joined in
+    snr_db: float
+    is_lost: bool
 
 
 @dataclass(frozen=True)
@@ -19,6 +31,8 @@ class OutputFidelity:
     name: str
     snr_db: float  # over all samples; infinite if the two are equal
     agreement: float | None  # the share of top-1 classes that are the same; None if it has no classes
+    is_lost: bool = False  # the noise drowns it, or one of its parts
+    parts: list[PartFidelity] = field(default_factory=list)  # if it is joined
 
 
 class RealValued:
@@ -28,7 +42,7 @@ class RealValued:
         self.job, self.session = job, job.stock()
 
     def with_content(self, content: bytes) -> "RealValued":
-        return RealValued(replace(self.job, model=Model(f"the int8 form of {self.job.model.name}", content)))
+        return RealValued(replace(self.job, model=Model(f"the quantized form of {self.job.model.name}", content)))
 
     def restarted(self) -> "RealValued":
         """A stateful model must see the same samples as the one that it is held against."""
@@ -62,9 +76,10 @@ def scores_position(outputs: Sequence[Array]) -> int | None:
 class Tally:
     """Sums over the samples for one output, so that none has to be kept."""
 
-    def __init__(self) -> None:
-        self.signal = self.noise = 0.0
-        self._same = self._rows = 0
+    def __init__(self, parts: Sequence[Part] = ()) -> None:
+        self.signal = self.noise = self._total = 0.0
+        self._same = self._rows = self._count = 0
+        self._parts = [(part, Tally()) for part in parts]
 
     def add(self, actual: Array, expected: Array) -> None:
         if expected.dtype.kind not in "biuf" or actual.shape != expected.shape:  # as when fewer boxes are found
@@ -73,6 +88,10 @@ class Tally:
         finite = np.isfinite(expected)
         reference = expected[finite].astype(np.float64)
         self.signal += float(np.square(reference).sum())
+        self._total, self._count = self._total + float(reference.sum()), self._count + reference.size
+        for part, tally in self._parts:
+            if part.places.shape == expected.shape:
+                tally.add(actual[part.places], expected[part.places])
         noise = float(np.square(actual[finite] - reference).sum())
         self.noise += math.inf if math.isnan(noise) else noise
         if class_count(expected):
@@ -83,7 +102,13 @@ class Tally:
     def result(self, name: str) -> OutputFidelity:
         ratio = self.signal / self.noise if self.noise else math.inf
         snr_db = 10 * math.log10(ratio) if ratio else -math.inf
-        return OutputFidelity(name, snr_db, self._same / self._rows if self._rows else None)
+        variation = self.signal - self._total**2 / self._count if self._count >= _ENOUGH_VALUES else math.inf
+        is_flat = variation <= 1e-12 * self.signal
+        is_lost = snr_db < _LEAST_DB or (not is_flat and variation < self.noise * 10 ** (_LEAST_CENTRED_DB / 10))
+        results = (tally.result(part.name) for part, tally in self._parts)
+        parts = [PartFidelity(each.name, each.snr_db, each.is_lost) for each in results]
+        agreement = self._same / self._rows if self._rows else None
+        return OutputFidelity(name, snr_db, agreement, is_lost or any(part.is_lost for part in parts), parts)
 
 
 def measure(
@@ -92,9 +117,10 @@ def measure(
     feeds: Iterable[Feed],
     labels: Sequence[Array] | None,
     scores: int | None,
+    parts: Sequence[Sequence[Part]],
 ) -> tuple[list[OutputFidelity], list[float] | None]:
     """Each output's figures, and with labels the accuracy of the two models."""
-    tallies = [Tally() for _ in original.session.outputs]
+    tallies = list(map(Tally, parts))
     right: list[list[float]] = []
     for position, feed in enumerate(feeds):
         expected, actual = original(feed), quantized(feed)

@@ -3,10 +3,10 @@
 import argparse
 import re
 
-from tercel.commands.quantize.settings import DEFAULT_PERCENTILE, IO_TYPES, METHODS
+from tercel.commands.quantize.settings import ACTIVATION_TYPES, DEFAULT_PERCENTILE, IO_TYPES, METHODS, WEIGHT_TYPES
 from tercel.console.flags import add_json, add_model, add_shape_and_signature, duration
 
-SUMMARY = "make an int8 model of a float one, and report its size, speed and error"
+SUMMARY = "make a quantized model of a float one, and report its size, speed and error"
 
 
 def _fraction(text: str) -> float:
@@ -37,8 +37,11 @@ def add(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(finish=_finish)
     add_model(parser)
     flag = parser.add_argument
-    flag("--calibration", required=True, metavar="DATA", help="a folder of images, a .npy file or a .npz file")
+    flag("--calibration", metavar="DATA", help="a folder of images, a .npy file or a .npz file")
     flag("-o", "--output", required=True, metavar="FILE", help="the .tflite file to write")
+    flag("--weights", choices=WEIGHT_TYPES, help="quantize only these, which needs no calibration")
+    flag("--block-size", type=int, metavar="N", help="with --weights int4: a scale for so many weights, such as 32")
+    flag("--activations", choices=ACTIVATION_TYPES, help="with int8 weights (default: int8, unless --weights is given)")
     pixels = "one number, or R,G,B: the model gets (pixel / 255 - mean) / std"
     flag("--mean", type=_channel_values, metavar="M", help=f"{pixels} (default: 0)")
     flag("--std", type=_channel_values, metavar="S", help="on the same scale of 0 to 1 (default: 1)")

@@ -11,7 +11,7 @@ import numpy as np
 from tercel.base.errors import TercelError
 from tercel.base.text import counted, ranges
 from tercel.commands.quantize.fidelity import RealValued, Tally, top_classes
-from tercel.commands.quantize.quantizer import Layer, Quantizer
+from tercel.commands.quantize.quantizer import AnyQuantizer, Layer
 from tercel.harness.data.datasets import Samples
 from tercel.harness.timing import Progress
 
@@ -54,7 +54,7 @@ def _hint(layers: Sequence[Layer], word: str) -> str:
     return f"the layers are {ranges(layer.index for layer in layers) or 'none'}{example}"
 
 
-def int8_layers(quantizer: Quantizer, skip: Collection[int]) -> list[int]:
+def int8_layers(quantizer: AnyQuantizer, skip: Collection[int]) -> list[int]:
     """A layer that only moves values follows its neighbours, so more may stay float than `skip` has."""
     floats = {layer.index for layer in quantizer.left_in_float(skip)}
     return [layer.index for layer in quantizer.layers if layer.index not in floats]
@@ -81,7 +81,7 @@ class AgreementSearch:
     """Top-1 is of the output at `scores`."""
 
     def __init__(
-        self, original: RealValued, quantizer: Quantizer, io: str, samples: Samples, scores: int, progress: Progress
+        self, original: RealValued, quantizer: AnyQuantizer, io: str, samples: Samples, scores: int, progress: Progress
     ) -> None:
         self._original, self._quantizer, self._io = original, quantizer, io
         self._samples, self._scores, self._progress = samples, scores, progress
@@ -106,7 +106,7 @@ class AgreementSearch:
         if kept is None:
             best = max(tried, key=lambda each: (tried[each], -len(each)))
             raise TercelError(
-                f"no model with int8 layers reached an agreement of {100 * target:g}% on "
+                f"no model with quantized layers reached an agreement of {100 * target:g}% on "
                 f"{counted(len(self._samples), 'sample')}, so none is written: the best was {tried[best]:.2%}, "
                 f"with {len(best)} of {counted(len(candidates), 'layer')} in float"
             )

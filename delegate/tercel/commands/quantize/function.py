@@ -1,10 +1,10 @@
-"""Makes an int8 model of a float one, and measures it on samples that calibration did not see."""
+"""Makes a quantized model of a float one, and measures it on samples that calibration did not see."""
 
 import functools
 import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -12,14 +12,31 @@ from tercel.base.errors import TercelError
 from tercel.base.files import FilePath, check_output, write_atomically
 from tercel.commands.quantize.fidelity import OutputFidelity, RealValued, class_count, measure, scores_position
 from tercel.commands.quantize.float_layers import SEARCH_SAMPLES, AgreementSearch, int8_layers, named_layers
-from tercel.commands.quantize.quantizer import FloatLayer, Quantizer
-from tercel.commands.quantize.settings import DEFAULT_METHOD, DEFAULT_PERCENTILE, IO_TYPES, METHODS
+from tercel.commands.quantize.quantizer import AnyQuantizer, FloatLayer, Quantizer, WeightQuantizer
+from tercel.commands.quantize.settings import (
+    ACTIVATION_TYPES,
+    DEFAULT_METHOD,
+    DEFAULT_PERCENTILE,
+    IO_TYPES,
+    METHODS,
+    WEIGHT_TYPES,
+)
 from tercel.graph.ir import Shape
-from tercel.harness.data.datasets import ChannelValues, Images, Samples, SkippedFile, open_dataset, read_normalization
+from tercel.harness.data.datasets import (
+    ChannelValues,
+    Images,
+    MadeUp,
+    Samples,
+    SkippedFile,
+    open_dataset,
+    read_normalization,
+)
 from tercel.harness.data.labels import read_labels
 from tercel.harness.data.sizes import Shapes
 from tercel.harness.job import Job
-from tercel.harness.runtime import OnRuntime
+from tercel.harness.parts import parts_of_outputs
+from tercel.harness.probe import Probe
+from tercel.harness.runtime import OnRuntime, load_runtime
 from tercel.harness.session import Feed, Port, Session
 from tercel.harness.timing import Progress, check_seconds, interleave
 from tercel.tflite.model import Model
@@ -52,7 +69,7 @@ class QuantizedModel(OnRuntime):
     io: str
     calibration_samples: int
     evaluation_samples: int
-    evaluated_on: str  # "held-out", "evaluation", or "calibration" if there is only one sample
+    evaluated_on: str  # "held-out", "evaluation", "noise", or "calibration" if there is only one sample
     input_shapes: list[Shape]  # of a sample
     image_range: tuple[float, float] | None  # what black and white become, if the data is images
     float_bytes: int
@@ -62,7 +79,7 @@ class QuantizedModel(OnRuntime):
     int8_tercel_ms: float
     speedup: float  # of int8 under tercel over float under stock
     agreement: float | None  # of the first output that has classes
-    snr_db: float  # the lowest of the outputs'
+    snr_db: float  # the lowest of the outputs and their parts
     outputs: list[OutputFidelity]
     float_accuracy: float | None
     accuracy: float | None
@@ -72,13 +89,20 @@ class QuantizedModel(OnRuntime):
     integer_outputs: list[IntegerPort]
     search: Search | None
     skipped_files: list[SkippedFile]
+    weights: str = "int8"
+    activations: str = "int8"  # "float32" if only the weights are quantized
+    block_size: int | None = None
+    warnings: list[str] = field(default_factory=list)
 
 
 def quantize(
     model: Model | FilePath,
     output_file: FilePath,
     *,
-    calibration: FilePath,
+    calibration: FilePath | None = None,
+    weights: str | None = None,
+    activations: str | None = None,
+    block_size: int | None = None,
     mean: ChannelValues = None,
     std: ChannelValues = None,
     method: str | None = None,
@@ -94,6 +118,12 @@ def quantize(
     progress: Progress = lambda activity, done: None,
 ) -> QuantizedModel:
     """Writes `output_file`, once it has run under stock TFLite and under tercel."""
+    activations = _activation_type(weights, activations, block_size, io)
+    is_calibrated = activations != "float32"
+    if is_calibrated and calibration is None:
+        raise TercelError("--calibration must give samples, unless --weights quantizes only the weights")
+    if not is_calibrated and (method or percentile is not None):
+        raise TercelError("--method and --percentile choose the ranges of activations, which --weights leaves in float")
     method = method or (DEFAULT_METHOD if percentile is None else "percentile")
     _check_settings(method, percentile, io, min_agreement)
     check_seconds(seconds)
@@ -101,15 +131,28 @@ def quantize(
     model, path = job.model, os.fspath(output_file)
     check_output(path, model.name, calibration, evaluation, labels, is_model=True)
     original = RealValued(job)
-    quantizer = Quantizer(model, signature)
+    quantizer: AnyQuantizer
+    if is_calibrated:
+        quantizer = Quantizer(model, signature, activations)
+    else:
+        by_row = load_runtime().name != "tflite-runtime"
+        if not by_row and weights == "int4":
+            raise TercelError("tflite-runtime cannot run int4 weights: install ai-edge-litert")
+        quantizer = WeightQuantizer(model, signature, str(weights), block_size or 0, by_row)
     named = named_layers(quantizer.layers, [skip] if isinstance(skip, int | str) else skip)
     if not int8_layers(quantizer, named):
         raise TercelError("--skip leaves no layer to quantize")
 
     ports = job.inputs()
-    sources = _read_data([calibration] if evaluation is None else [calibration, evaluation], ports, mean, std, progress)
+    given = [each for each in (calibration, evaluation) if each is not None]
+    if not given and any(each is not None for each in (labels, min_agreement, mean, std)):
+        raise TercelError("--labels, --min-agreement, --mean and --std need samples: give them with --evaluation")
+    sources = _read_data(given, ports, mean, std, progress) if given else [_noise(job)]
     check_output(path, *(file for source in sources for file in source.data.files), is_model=True)
-    seen, unseen, evaluated_on = _divide(sources)
+    if is_calibrated or min_agreement is not None:
+        seen, unseen, evaluated_on = _divide(sources)
+    else:
+        seen, unseen, evaluated_on = sources[0], sources[-1], "evaluation" if given else "noise"
 
     feed = next(iter(unseen))
     first_outputs = original(feed)
@@ -117,13 +160,14 @@ def quantize(
     if scores is None and (labels is not None or min_agreement is not None):
         flag = "--min-agreement" if labels is None else "--labels"
         raise TercelError(f"{flag} needs an output with a score for each class, and {model.name} has none")
-    truth = None
+    truth, warnings = None, list[str]()
     if labels is not None and scores is not None:
-        by_position = read_labels(labels, sources[-1], class_count(first_outputs[scores]))
+        by_position = read_labels(labels, sources[-1], class_count(first_outputs[scores]), warnings.append)
         truth = [by_position[position] for position in unseen.positions]
 
-    calibrating = _stage(progress, 0.1, 0.5)
-    quantizer.calibrate(lambda: _watched(seen, "calibrating", calibrating), method, percentile or DEFAULT_PERCENTILE)
+    if isinstance(quantizer, Quantizer):
+        watched = functools.partial(_watched, seen, "calibrating", _stage(progress, 0.1, 0.5))
+        quantizer.calibrate(watched, method, percentile or DEFAULT_PERCENTILE)
 
     search = None
     if min_agreement is not None and scores is not None:
@@ -134,11 +178,12 @@ def quantize(
     reasons = dict.fromkeys(search.layers if search else (), "--min-agreement needs it")
     reasons |= dict.fromkeys(named, "--skip names it")
 
-    progress("writing the int8 model", 0.8)
+    progress("writing the model", 0.8)
     quantized = original.with_content(quantizer.build(reasons, io))
     result = quantized.job.model
     feeds = _watched(unseen, "evaluating", _stage(progress, 0.8, 0.9))
-    outputs, accuracies = measure(original.restarted(), quantized, feeds, truth, scores)
+    parts = parts_of_outputs(Probe(model, signature), feed)
+    outputs, accuracies = measure(original.restarted(), quantized, feeds, truth, scores, parts)
     delegated = quantized.job.delegated()
     runs = [(original.session, feed), (quantized.session, quantized.stored(feed)), (delegated, quantized.stored(feed))]
     float_ms, stock_ms, tercel_ms = _median_ms(runs, seconds, _stage(progress, 0.9, 1))
@@ -147,9 +192,9 @@ def quantize(
     return QuantizedModel(
         model=model.name,
         file=path,
-        method=method,
+        method=method if is_calibrated else "",
         io=io,
-        calibration_samples=len(seen),
+        calibration_samples=len(seen) if is_calibrated else 0,
         evaluation_samples=len(unseen),
         evaluated_on=evaluated_on,
         input_shapes=[value.shape for value in feed],
@@ -161,7 +206,7 @@ def quantize(
         int8_tercel_ms=tercel_ms,
         speedup=float_ms / tercel_ms,
         agreement=None if scores is None else outputs[scores].agreement,
-        snr_db=min((output.snr_db for output in outputs), default=math.inf),
+        snr_db=min((db for each in outputs for db in (each.snr_db, *(p.snr_db for p in each.parts))), default=math.inf),
         outputs=outputs,
         float_accuracy=accuracies[0] if accuracies else None,
         accuracy=accuracies[1] if accuracies else None,
@@ -173,7 +218,38 @@ def quantize(
         integer_outputs=_integer_ports(quantized.session.outputs),
         search=search,
         skipped_files=list(dict.fromkeys(file for source in sources for file in source.data.skipped)),
+        weights=weights or "int8",
+        activations=activations,
+        block_size=block_size,
+        warnings=[*warnings, *(_loss(output) for output in outputs if output.is_lost)],
     )
+
+
+def _loss(output: OutputFidelity) -> str:
+    worst = min((part for part in output.parts if part.is_lost), key=lambda part: part.snr_db, default=None)
+    where = f"the part {worst.name!r} of " if worst else ""
+    return f"{where}the output {output.name!r} has lost its signal ({(worst or output).snr_db:.1f} dB)"
+
+
+def _activation_type(weights: str | None, activations: str | None, block_size: int | None, io: str) -> str:
+    for name, value, valid in (("weights", weights, WEIGHT_TYPES), ("activations", activations, ACTIVATION_TYPES)):
+        if value is not None and value not in valid:
+            raise TercelError(f"{name} must be one of {', '.join(valid)}, not {value!r}")
+    if activations and weights not in (None, "int8"):
+        raise TercelError(f"--activations {activations} needs int8 weights, not {weights}")
+    chosen = activations or ("float32" if weights else "int8")
+    if block_size is not None and weights != "int4":
+        raise TercelError("--block-size goes with --weights int4: stock has no fast kernel for other blocks")
+    if block_size is not None and (not isinstance(block_size, int) or block_size <= 0 or block_size % 32):
+        raise TercelError(f"--block-size must be a multiple of 32, which stock needs, not {block_size}")
+    if io in IO_TYPES[1:] and chosen != "int8":
+        raise TercelError(f"--io {io} needs int8 activations")
+    return chosen
+
+
+def _noise(job: Job) -> Samples:
+    data = MadeUp(job.inputs(), job.feeds())
+    return Samples(data, list(range(data.count)))
 
 
 def _check_settings(method: str, percentile: float | None, io: str, agreement: float | None) -> None:

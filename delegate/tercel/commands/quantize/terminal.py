@@ -21,6 +21,9 @@ def run(arguments: argparse.Namespace) -> int:
             arguments.model,
             arguments.output,
             calibration=arguments.calibration,
+            weights=arguments.weights,
+            activations=arguments.activations,
+            block_size=arguments.block_size,
             mean=arguments.mean,
             std=arguments.std,
             method=arguments.method,
@@ -43,6 +46,11 @@ def run(arguments: argparse.Namespace) -> int:
         for section in (_show_heading, _show_figures, _show_float_layers):
             section(result)
         say(runtime_line())
+        if any(output.is_lost for output in result.outputs):
+            advice = f"`tercel precision {result.file} --against {result.model}` finds the layer to --skip"
+            paragraph(f"Do not use this model as it is: an output has lost its signal. {advice}.", "bold red")
+    for warning in result.warnings:
+        complain(f"warning: {warning}")
     return 0
 
 
@@ -50,7 +58,11 @@ def _show_heading(result: QuantizedModel) -> None:
     say(f"Wrote {result.file}", "bold")
     shapes = " and ".join(map(dimensions, result.input_shapes))
     samples = counted(result.calibration_samples, "sample")
-    paragraph(f"Calibrated on {samples} of {shapes}, with the method {result.method}.")
+    if result.calibration_samples:
+        paragraph(f"Calibrated on {samples} of {shapes}, with the method {result.method}.")
+    else:
+        blocks = f" in blocks of {result.block_size}" if result.block_size else ""
+        paragraph(f"The weights are {result.weights}{blocks}, and the activations stay float.")
     if result.image_range:
         low, high = result.image_range
         paragraph(f"Pixels were fed as {low:.3g} to {high:.3g}; --mean and --std must match your script.")
@@ -63,11 +75,13 @@ def _show_figures(result: QuantizedModel) -> None:
     say()
     if result.evaluated_on == "calibration":
         paragraph("On the only sample, which calibration saw, so expect worse on others:", "yellow")
+    elif result.evaluated_on == "noise":
+        paragraph("On noise, which says little of real data (--evaluation takes yours):", "yellow")
     else:
-        source = "held out from calibration" if result.evaluated_on == "held-out" else "of --evaluation"
+        source = "held out from calibration" if result.evaluated_on == "held-out" else "that were given"
         caveat = " (few, so the figures are rough)" if result.evaluation_samples < _FEW_SAMPLES else ""
         paragraph(f"On {counted(result.evaluation_samples, 'sample')} {source}{caveat}:")
-    rows = table("", ">float", ">int8", "")
+    rows = table("", ">float", ">16x8" if result.activations == "int16" else f">{result.weights}", "")
     share = f"{result.size_bytes / result.float_bytes:.1%} of the size"
     rows.add_row("bytes", f"{result.float_bytes:,}", f"{result.size_bytes:,}", share)
     for who, before, after in (
@@ -82,13 +96,15 @@ def _show_figures(result: QuantizedModel) -> None:
     show(rows)
     say()
 
-    outputs = table("output", ">top-1 agreement", ">signal to noise")
-    outputs.columns[0].max_width = PARAGRAPH_WIDTH - 34
+    outputs = table("output", ">top-1 agreement", ">signal to noise", "")
+    outputs.columns[0].max_width = PARAGRAPH_WIDTH - 40
     for output in result.outputs:
-        agreement = "-" if output.agreement is None else f"{output.agreement:.2%}"
-        outputs.add_row(
-            plain(output.name), agreement, "equal" if output.snr_db == math.inf else f"{output.snr_db:.1f} dB"
-        )
+        agreement = "-" if output.agreement is None or output.parts else f"{output.agreement:.2%}"
+        lines = [(output.name, agreement, output.snr_db, output.is_lost)]
+        lines += [(f"  {part.name.split(';')[0]}", "", part.snr_db, part.is_lost) for part in output.parts]
+        for name, share, snr_db, is_lost in lines:
+            ratio = "equal" if snr_db == math.inf else f"{snr_db:.1f} dB"
+            outputs.add_row(plain(name), share, ratio, "LOST" * is_lost, style="red" if is_lost else "")
     show(outputs)
     say()
 
@@ -113,6 +129,7 @@ def _show_float_layers(result: QuantizedModel) -> None:
         return
     groups = collections.defaultdict(list)
     for layer in result.float_layers:
-        groups[layer.op, layer.reason].append(layer.index)
-    for (op, reason), indices in groups.items():
-        paragraph(f"  {op} {ranges(indices)}: {reason}")
+        groups[layer.reason].append(layer)
+    for reason, layers in groups.items():
+        ops = ", ".join(dict.fromkeys(layer.op for layer in layers))
+        paragraph(f"  {ranges(layer.index for layer in layers)} ({ops}): {reason}")

@@ -106,6 +106,18 @@ class Samples:
         return Samples(self.data, sorted(shuffled[:count])), Samples(self.data, sorted(shuffled[count:]))
 
 
+class MadeUp(Dataset):
+    def __init__(self, ports: Sequence[Port], feeds: Sequence[Feed]) -> None:
+        super().__init__("noise", ports, len(feeds))
+        self._feeds = feeds
+
+    def feeds(self, positions: Sequence[int]) -> Iterator[Feed]:
+        return (self._feeds[position] for position in positions)
+
+    def check(self, advance: Callable[[float], None]) -> list[int]:
+        return list(range(self.count))
+
+
 def open_dataset(path: FilePath, ports: Sequence[Port], normalization: Normalization | None) -> Dataset:
     name = os.fspath(path)
     if os.path.isdir(name):

@@ -150,7 +150,7 @@ def from_picture(picture: Picture, port: Port, mean: Sequence[float] = (0,), std
     shape = port.shape
     if len(shape) not in (3, 4) or not {shape[-1], shape[-3]} & {1, 3, 4} or 0 in shape or port.dtype.kind not in "iuf":
         raise TercelError(f"it is an image, but {port.alias!r} takes {port.dtype.name} {list(port.dynamic_shape)}")
-    channels_last = shape[-1] in (1, 3, 4)
+    channels_last = port.dynamic_shape[-1] in (1, 3, 4) or (port.dynamic_shape[-3] not in (1, 3, 4) and shape[-1] < 5)
     height, width = port.dynamic_shape[-3:-1] if channels_last else port.dynamic_shape[-2:]
     pixels = picture.pixels(
         picture.height if height == -1 else height,

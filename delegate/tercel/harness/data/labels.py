@@ -1,9 +1,12 @@
 """The true class of each sample of a data set."""
 
 import collections
+import itertools
 import os
+import posixpath
 import re
-from pathlib import Path
+import unicodedata
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -12,18 +15,22 @@ from tercel.base.files import FilePath, open_to_read
 from tercel.base.text import counted
 from tercel.graph.constant import Array
 from tercel.harness.data.datasets import Arrays, Samples
+from tercel.harness.data.label_tables import Entry, read_entries
 from tercel.harness.data.samples import NUMPY_STARTS, read_sample
 
-_LINE = re.compile(r'(?:"?(.*?)"?[\s,;]+)?"?([+-]?[0-9]+(?:\.[0-9]*)?(?:e[+-]?[0-9]+)?)"?')
-_HEADER = re.compile(r"[^0-9]*")
 
-
-def read_labels(path: FilePath, usable: Samples, classes: int) -> dict[int, Array]:
+def read_labels(path: FilePath, usable: Samples, classes: int, warn: Callable[[str], None]) -> dict[int, Array]:
     """For the position of each usable sample, the class of each of its rows."""
     name, data = os.fspath(path), usable.data
     with open_to_read(path) as file:
         content = file.read()
-    values = _from_arrays(name, classes) if content.startswith(NUMPY_STARTS) else _from_text(name, content, usable)
+    entries = None if content.startswith(NUMPY_STARTS) else read_entries(name, content)
+    if entries and entries[0].file:
+        values = _by_file(name, entries, usable)
+    else:
+        values = _from_arrays(name, classes) if entries is None else np.array([entry.label for entry in entries])
+        if pair := _out_of_natural_order([os.path.relpath(file, data.path) for file in data.files]):
+            warn(f"the labels of {name} go to the images as sorted by text, with {' before '.join(pair)}")
     wrong = values[~np.isin(values, np.arange(classes))]
     if wrong.size:
         raise TercelError(f"{name} has the label {wrong[0]:g}, but the model's classes are 0 to {classes - 1}")
@@ -33,6 +40,13 @@ def read_labels(path: FilePath, usable: Samples, classes: int) -> dict[int, Arra
     if batch == 1 and len(values) == len(usable):  # there are none for the images that were skipped
         return dict(zip(usable.positions, values[:, None], strict=True))
     raise TercelError(f"{name} has {counted(len(values), 'label')}, but {data.path} has {counted(rows, 'sample')}")
+
+
+def _out_of_natural_order(files: Sequence[str]) -> tuple[str, str] | None:
+    def padded(file: str) -> str:
+        return re.sub("[0-9]+", lambda digits: digits[0].zfill(20), file)
+
+    return next(((a, b) for a, b in itertools.pairwise(files) if padded(a) > padded(b)), None)
 
 
 def _from_arrays(name: str, classes: int) -> Array:
@@ -48,26 +62,34 @@ def _from_arrays(name: str, classes: int) -> Array:
     raise TercelError(f"{name} must hold a class number for each sample, not {array.dtype} {list(array.shape)}")
 
 
-def _from_text(name: str, content: bytes, usable: Samples) -> Array:
-    entries = []
-    for number, line in enumerate(content.decode("utf-8-sig", "surrogateescape").splitlines(), 1):
-        if match := _LINE.fullmatch(line.strip()):
-            entries.append((match[1], float(match[2])))
-        elif line.strip() and not (number == 1 and _HEADER.fullmatch(line)):
-            raise TercelError(f"line {number} of {name} must be a class number, or a file and one, not {line[:40]!r}")
-    if not any(file for file, _ in entries):
-        return np.array([label for _, label in entries])
-    if not usable.data.files:
-        raise TercelError(f"{name} names files, but {usable.data.path} holds arrays: give one number on each line")
-    by_file = {os.path.normpath(file): label for file, label in entries if file}
-    files = [usable.data.files[position] for position in usable.positions]
-    namesakes = collections.Counter(Path(file).name for file in files)
-    labels = []
-    for file in files:
-        keys = [os.path.relpath(file, usable.data.path), os.path.normpath(file), os.path.abspath(file)]
-        keys += [Path(file).name] if namesakes[Path(file).name] == 1 else []
-        label = next((by_file[key] for key in keys if key in by_file), None)
-        if label is None:
-            raise TercelError(f"{name} has no label for {keys[0]}")
-        labels.append(label)
-    return np.array(labels)
+def _key(file: str) -> str:
+    """The same for Windows's separators and for macOS's accents."""
+    return posixpath.normpath(unicodedata.normalize("NFC", file).replace("\\", "/"))
+
+
+def _by_file(name: str, entries: Sequence[Entry], usable: Samples) -> Array:
+    data = usable.data
+    if not data.files:
+        raise TercelError(f"{name} names files, but {data.path} holds arrays: give one number on each line")
+    files = [data.files[position] for position in usable.positions]
+    inside = [_key(os.path.relpath(file, data.path) if os.path.isdir(data.path) else file) for file in files]
+    namesakes = collections.Counter(map(posixpath.basename, inside))
+    places = {posixpath.basename(key): n for n, key in enumerate(inside) if namesakes[posixpath.basename(key)] == 1}
+    places |= {key: number for number, key in enumerate(inside)}
+    paths = {_key(form): number for number, file in enumerate(files) for form in (file, os.path.abspath(file))}
+    folder = _key(os.path.basename(os.path.abspath(data.path)))
+    found: dict[int, Entry] = {}
+    for entry in entries:
+        key = _key(entry.file)
+        place = places.get(key, paths.get(key, places.get(f"/{key}".partition(f"/{folder}/")[2])))
+        if place is not None and (first := found.setdefault(place, entry)).label != entry.label:
+            labels = f"{first.label:g} on line {first.line}, and {entry.label:g} on line {entry.line}"
+            raise TercelError(f"{name} gives {inside[place]} two labels: {labels}")
+    if missing := [key for number, key in enumerate(inside) if number not in found]:
+        base = posixpath.basename(missing[0])
+        is_unclear = namesakes[base] > 1 and any(_key(entry.file) == base for entry in entries)
+        cause = (
+            f"{namesakes[base]} images are called {base}" if is_unclear else f"it names files like {entries[0].file}"
+        )
+        raise TercelError(f"{name} has no label for {missing[0]}: {cause}")
+    return np.array([found[number].label for number in range(len(files))])

@@ -12,6 +12,8 @@ from tercel.base.files import FilePath, open_to_read
 from tercel.graph.constant import Array
 
 NUMPY_STARTS = (b"\x93NUMPY", b"PK")
+_FLOAT_WHITES, _INTEGER_WHITES = (1, 255), (2**8 - 1, 2**12 - 1, 2**16 - 1)
+_LIGHT = 192
 
 
 class Picture:
@@ -23,8 +25,30 @@ class Picture:
 
     def pixels(self, height: int, width: int, channels: int) -> Array:
         """uint8, in rows of pixels of 1, 3 or 4 channels."""
-        image = self._image.convert({1: "L", 3: "RGB", 4: "RGBA"}[channels]).resize((width, height))
+        image = self._image if channels == 4 else _on_ground(self._image)
+        image = image.convert({1: "L", 3: "RGB", 4: "RGBA"}[channels]).resize((width, height))
         return np.asarray(image).reshape(height, width, channels)
+
+
+def _on_ground(image: Any) -> Any:
+    """As a viewer shows it: on white, or on black if all its ink is light."""
+    from PIL import Image
+
+    if image.getextrema()[3][0] == 255:
+        return image
+    ink = np.asarray(image.convert("L"))[np.asarray(image.getchannel("A")) > 0]
+    ground = "black" if ink.size and ink.min() >= _LIGHT else "white"
+    return Image.alpha_composite(Image.new("RGBA", image.size, ground), image)
+
+
+def _as_bytes(values: Array) -> Array:
+    """Pillow would clip deeper grey values to 255. A file seldom says how many of its bits it uses."""
+    whites = _FLOAT_WHITES if values.dtype.kind == "f" else _INTEGER_WHITES
+    low, high = values.min(), values.max()
+    white = next((each for each in whites if low >= 0 and high <= each), None)
+    if white is None:
+        raise ValueError(f"its values run from {low:g} to {high:g}, not within 0 to {whites[-1]}: give it as an array")
+    return np.rint(values * (255 / white)).astype(np.uint8)
 
 
 def read_sample(path: FilePath) -> dict[str, Array] | Picture:
@@ -54,10 +78,13 @@ def _read_picture(name: str, file: io.BytesIO) -> Picture:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            image = ImageOps.exif_transpose(Image.open(file))
-            if image.mode.startswith("I"):
-                # pillow would clip 16-bit grey to 255, not scale it.
-                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+            stored = Image.open(file)
+            is_deep = ";16" in str(stored.tile) and stored.format != "BMP"
+            image = ImageOps.exif_transpose(stored)
+            if image.mode[0] in "IF":
+                image = Image.fromarray(_as_bytes(np.asarray(image)))
+            elif is_deep and np.asarray(image.convert("RGB")).max() < 16:  # pillow keeps only the high bytes
+                raise ValueError("it has colours of at most 12 bits in 16: give it as an array, or with 8 bits")
             return Picture(image.convert("RGBA"))
     except Image.UnidentifiedImageError as error:
         raise TercelError(f"{name} is not a .npy file, a .npz file or an image") from error

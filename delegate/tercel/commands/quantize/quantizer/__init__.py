@@ -1,5 +1,8 @@
-"""Turns a float model into an int8 one."""
+"""Turns a float model into a quantized one."""
 
 from tercel.commands.quantize.quantizer.quantizer import FloatLayer, Layer, Quantizer
+from tercel.commands.quantize.quantizer.weights_only import WeightQuantizer
 
-__all__ = ["FloatLayer", "Layer", "Quantizer"]
+AnyQuantizer = Quantizer | WeightQuantizer
+
+__all__ = ["AnyQuantizer", "FloatLayer", "Layer", "Quantizer", "WeightQuantizer"]

@@ -3,15 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-import numpy as np
-
 from tercel.commands.quantize.quantizer.float_graph import FloatGraph
 from tercel.commands.quantize.quantizer.operators import INT8_VERSIONS, LOWEST, is_float
 from tercel.commands.quantize.quantizer.scales import Affine, Scales
 from tercel.commands.quantize.quantizer.weights import Rounded
 from tercel.graph.constant import Array, Constant
 from tercel.graph.ir import Node, Quantization, Tensor
-from tercel.graph.types import STORED_RANGES
 from tercel.ops.operator import Trait, filter_axis, has_trait, operands_of
 
 _Form = tuple[str, Affine | None]
@@ -23,7 +20,7 @@ def _symmetric(scales: Array, axis: int = 0) -> Quantization:
 
 
 class Assembly:
-    """`quantized` has each operator that becomes int8, with its weights if it has any. Use it once."""
+    """`quantized` has each operator that is quantized, with its weights if it has any. Use it once."""
 
     def __init__(self, source: FloatGraph, quantized: Mapping[Node, Rounded | None], scales: Scales, io: str):
         self._source, self._quantized, self._scales, self._io = source, quantized, scales, io
@@ -36,7 +33,7 @@ class Assembly:
         graph = self._source.graph
         inputs = [self._made(t, self._port_form(t)) if is_float(t) else t for t in graph.inputs]
         for node in graph.nodes:
-            self._nodes.append(self._in_int8(node) if node in self._quantized else self._in_float(node))
+            self._nodes.append(self._in_integers(node) if node in self._quantized else self._in_float(node))
         outputs = [self._read(t, self._port_form(t)) if is_float(t) else t for t in graph.outputs]
         return self._source.write(self._nodes, inputs, outputs)
 
@@ -53,17 +50,19 @@ class Assembly:
         inputs = list(map(read, node.inputs))
         return node.changed(inputs=inputs, outputs=[self._made(t, _FLOAT) if is_float(t) else t for t in node.outputs])
 
-    def _in_int8(self, node: Node) -> Node:
+    def _in_integers(self, node: Node) -> Node:
         scales = self._scales
         given = self._weights(node, rounded) if (rounded := self._quantized[node]) else {}
         inputs = {
-            position: self._read(t, ("int8", scales.read_by(node, t))) if is_float(t) else t
+            position: self._read(t, (scales.dtype, scales.read_by(node, t))) if is_float(t) else t
             for position, t in enumerate(node.inputs)
             if position not in given
         } | given
+        general = {"pot_scale_int16": False} if scales.dtype == "int16" and node.op in ("ADD", "SUB") else {}
         return node.changed(
+            attrs=node.attrs | general,
             inputs=[inputs[position] for position in sorted(inputs)],
-            outputs=[self._made(t, ("int8", scales.of(t))) if is_float(t) else t for t in node.outputs],
+            outputs=[self._made(t, (scales.dtype, scales.of(t))) if is_float(t) else t for t in node.outputs],
             version=max(node.version, INT8_VERSIONS[node.op]),
         )
 
@@ -89,11 +88,11 @@ class Assembly:
         forms = self._forms.setdefault(tensor, {})
         has_name = form == self._port_form(tensor) if tensor in self._ports else not forms
         name = tensor.name if has_name else f"{tensor.name}_{dtype}" + (f"_{len(forms)}" if len(forms) > 1 else "")
-        shift = STORED_RANGES[dtype][0] - LOWEST if affine else 0
-        quantization = Quantization((affine.scale,), (affine.zero_point + shift,)) if affine else None
+        if affine and dtype == "uint8":
+            affine = affine._replace(zero_point=affine.zero_point - LOWEST)
+        quantization = Quantization((affine.scale,), (affine.zero_point,)) if affine else None
         if affine and tensor.constant:
-            values = (affine.quantize(tensor.value).astype(np.int16) + shift).astype(dtype)
-            forms[form] = self._constant(name, values, quantization)
+            forms[form] = self._constant(name, affine.quantize(tensor.value, dtype), quantization)
         else:
             forms[form] = replace(tensor, name=name, dtype=dtype, quantization=quantization)
         return forms[form]

@@ -1,7 +1,7 @@
 """Runs the float model on samples, and finds the range that each tensor's 256 steps are to cover."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,7 +22,7 @@ from tercel.commands.quantize.quantizer.operators import (
 from tercel.graph.constant import Array
 from tercel.graph.ir import Graph, Tensor
 from tercel.harness.session import Feed, RunError, Session, make_delegate
-from tercel.ops.operator import operands_of
+from tercel.ops.operator import Trait, has_trait, operands_of
 from tercel.tflite.writer import isolate_subgraph
 
 Feeds = Callable[[], Iterable[Feed]]
@@ -44,7 +44,7 @@ def calibrate(
 ) -> Calibration:
     observer = _Observer(source)
     seen = _extremes(source.graph, masks, observer.run(feeds))
-    bounds, exact = _what_matters(source.graph)
+    bounds, exact = _what_matters(source.graph, seen.ranges)
     ranges = {t: _within(each, bounds.get(t, _EVERYTHING)) for t, each in seen.ranges.items()}
     if method != "minmax":
         counts = {t: np.zeros(_BINS) for t, (low, high) in ranges.items() if t not in exact and high - low > 1e-20}
@@ -120,18 +120,23 @@ def _extremes(graph: Graph, masks: Collection[Tensor], samples: Iterable[dict[Te
     return Calibration(ranges, {key[0]: total / counts[key] for key, total in sums.items()})
 
 
-def _what_matters(graph: Graph) -> tuple[dict[Tensor, Range], set[Tensor]]:
+def _what_matters(graph: Graph, seen: Mapping[Tensor, Range]) -> tuple[dict[Tensor, Range], set[Tensor]]:
     """The values of each tensor that its readers tell apart, and the tensors whose extremes must not be cut off.
 
     The extremes of a model's outputs, and of what is ranked, are the answer.
     """
     bounds = dict.fromkeys(graph.outputs, _EVERYTHING)
     exact = {*graph.inputs, *graph.outputs}
+    gated = {frozenset((node.input(), node.output)) for node in graph.nodes if node.op == "LOGISTIC"}
     for node in reversed(graph.nodes):
         passes_on = passes_values_on(node)
         needed = SATURATION.get(node.op, _EVERYTHING)
+        if node.op == "MUL" and frozenset(node.reads()) in gated:  # a SiLU, whose gate is shut from there down
+            needed = SATURATION["LOGISTIC"][0], math.inf
         if passes_on:
-            needed = hull(bounds.get(tensor, _EVERYTHING) for tensor in node.outputs)
+            # A slice needs only what it has held, so a detector's scores are not coarsened by logits far below zero.
+            held = seen if has_trait(node, Trait.SLICES) else {}
+            needed = hull(_within(held.get(t, _EVERYTHING), bounds.get(t, _EVERYTHING)) for t in node.outputs)
         if node.op in ("MAXIMUM", "MINIMUM"):
             for value in (tensor.value for tensor in constants(node)):
                 limits = (float(value.min()), math.inf) if node.op == "MAXIMUM" else (-math.inf, float(value.max()))

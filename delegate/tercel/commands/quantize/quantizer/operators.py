@@ -24,6 +24,9 @@ _BY_VERSION = {
     4: "FULLY_CONNECTED",
 }
 INT8_VERSIONS = {op: version for version, ops in _BY_VERSION.items() for op in ops.split()}
+_WITHOUT_INT16 = """BATCH_TO_SPACE_ND DEPTH_TO_SPACE ELU GATHER_ND GELU HARD_SWISH L2_NORMALIZATION LOG_SOFTMAX PRELU
+RELU_0_TO_1 RELU_N1_TO_1 SPACE_TO_BATCH_ND SPACE_TO_DEPTH ARG_MAX ARG_MIN TILE SUM PADV2 BATCH_MATMUL"""
+OPERATORS_IN = {"int8": set(INT8_VERSIONS), "int16": set(INT8_VERSIONS) - set(_WITHOUT_INT16.split())}
 # What these read or write spans orders of magnitude, which 256 even steps cannot hold.
 WIDE = ("DIV", "EXP", "LOG", "POW", "RSQRT", "SQRT", "SQUARE", "SQUARED_DIFFERENCE")
 ARITHMETIC = ("ADD", "MUL", "SUB")

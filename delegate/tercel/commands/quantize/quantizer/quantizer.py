@@ -1,4 +1,4 @@
-"""Post-training quantization of one subgraph to int8."""
+"""Post-training quantization of one subgraph to int8 or int16 activations."""
 
 import math
 from collections.abc import Collection
@@ -15,6 +15,7 @@ from tercel.commands.quantize.quantizer.selection import (
     find_masks,
     float_operators,
     obstacle,
+    on_joined_ranges,
     on_masks,
     without_needless_pairs,
 )
@@ -43,19 +44,20 @@ class FloatLayer(Layer):
 class Quantizer:
     """Quantizes the subgraph of `signature`, or else the first. `layers` are the operators that can be skipped."""
 
-    def __init__(self, model: Model, signature: str | None = None) -> None:
+    def __init__(self, model: Model, signature: str | None = None, dtype: str = "int8") -> None:
+        self._dtype = dtype
         try:
             self._source = FloatGraph(model, signature)
             self._graph = graph = self._source.graph
             self._masks = find_masks(graph, {})
             nodes = float_operators(graph)
-            self._obstacles = {node: reason for node in nodes if (reason := obstacle(node))}
+            self._obstacles = {node: reason for node in nodes if (reason := obstacle(node, dtype))}
         except (AssertionError, LookupError, ValueError) as error:  # such as an operator without its inputs
             raise TercelError(f"{model.name} is truncated or damaged") from error
         always_float = without_needless_pairs(graph, self._given_reasons(()))
         self._candidates = [node for node in nodes if node not in always_float]
         if not self._candidates:
-            raise TercelError(f"{model.name} has nothing to quantize: no float32 operator in it can become int8")
+            raise TercelError(f"{model.name} has nothing to quantize: no float32 operator in it can become {dtype}")
         self.layers = [self._layer(node) for node in self._candidates]
         self._calibration: Calibration | None = None
         self._rounded: dict[Node, tuple[tuple[float, float], Rounded]] = {}
@@ -104,20 +106,23 @@ class Quantizer:
         return skipped | self._obstacles | on_masks(self._graph, self._masks)
 
     def _plan(self, skip: Collection[int], calibration: Calibration) -> tuple[Reasons, Scales]:
-        given = self._given_reasons(skip)
+        given = on_joined_ranges(self._graph, calibration.ranges) | self._given_reasons(skip)
         while True:
             reasons = without_needless_pairs(self._graph, given)
             nodes = [node for node in self._candidates if node not in reasons]
-            scales = Scales(self._graph, nodes, calibration.ranges)
+            scales = Scales(self._graph, nodes, calibration.ranges, self._dtype)
             extreme = [node for node in nodes if not self._fits(node, scales)]
             if not extreme:
                 return reasons, scales
-            given |= dict.fromkeys(extreme, "its scales are too far apart for int8 arithmetic")
+            given |= dict.fromkeys(extreme, f"its scales are too far apart for {self._dtype} arithmetic")
 
     def _fits(self, node: Node, scales: Scales) -> bool:
         """Beyond these limits, TFLite or XNNPACK refuses the model or aborts."""
         if fixed_output_of(node.op):
-            return bool(scales.of(node.input()).scale * node.attrs.get("beta", 1) > _LEAST_TABLE_STEP)
+            return (
+                bool(scales.of(node.input()).scale * node.attrs.get("beta", 1) > _LEAST_TABLE_STEP)
+                or self._dtype == "int16"
+            )
         if has_trait(node, KEEPS_SCALE | Trait.JOINS) or not is_float(node.output):
             return True
         if rounded := self._weights(node, scales):
@@ -135,5 +140,6 @@ class Quantizer:
         source = node.input(operands.source)
         key = scales.of(source).scale, scales.of(node.output).scale
         if node not in self._rounded or self._rounded[node][0] != key:
-            self._rounded[node] = key, round_layer(node, operands, *key, self._calibration.means.get(source))
+            means = self._calibration.means.get(source)
+            self._rounded[node] = key, round_layer(node, operands, *key, means, self._dtype)
         return self._rounded[node][1]

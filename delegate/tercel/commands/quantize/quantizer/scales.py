@@ -20,9 +20,11 @@ from tercel.commands.quantize.quantizer.operators import (
 from tercel.graph.constant import Array
 from tercel.graph.editor import Editor
 from tercel.graph.ir import Graph, Node, Tensor
-from tercel.ops.operator import Trait, fixed_output_of, has_trait
+from tercel.graph.types import STORED_RANGES
+from tercel.ops.operator import FIXED_INT16_SCALE, Trait, fixed_output_of, has_trait
 
 _LEAST_WIDTH = 1e-12  # a tensor within it counts as all zeros
+_INT16_HEADROOM = 2  # one bit costs less than clipping what calibration has not seen
 _WIDENING_LIMIT = 1.5  # up to it, a coarser step costs about as much as rounding twice would
 
 
@@ -30,15 +32,17 @@ class Affine(NamedTuple):
     scale: float
     zero_point: int
 
-    def quantize(self, values: Array) -> Array:
-        return np.asarray(np.clip(np.rint(values / self.scale) + self.zero_point, LOWEST, HIGHEST), np.int8)
+    def quantize(self, values: Array, dtype: str) -> Array:
+        return np.asarray(np.clip(np.rint(values / self.scale) + self.zero_point, *STORED_RANGES[dtype]), dtype)
 
 
-def covering(span: Range) -> Affine:
-    """The zero point is whole, so that 0 is exact."""
+def covering(span: Range, dtype: str = "int8") -> Affine:
+    """The zero point is whole, so that 0 is exact. That of int16 is 0."""
     low, high = span
     if high - low < _LEAST_WIDTH:
         return Affine(1 / (STEPS + 1), 0)
+    if dtype == "int16":
+        return Affine(float(np.float32(_INT16_HEADROOM * max(-low, high) / STORED_RANGES[dtype][1])), 0)
     scale = float(np.float32((high - low) / STEPS))
     return Affine(scale, round(LOWEST - low / scale))
 
@@ -60,12 +64,12 @@ class _Group:
 class Scales:
     """Those of a model in which `nodes` are quantized."""
 
-    def __init__(self, graph: Graph, nodes: Sequence[Node], ranges: Mapping[Tensor, Range]) -> None:
-        self._editor, self._ranges = Editor(graph), ranges
+    def __init__(self, graph: Graph, nodes: Sequence[Node], ranges: Mapping[Tensor, Range], dtype: str) -> None:
+        self._editor, self._ranges, self.dtype = Editor(graph), ranges, dtype
         self._groups: dict[Tensor, _Group] = {}
         for node in nodes:
             if fixed := fixed_output_of(node.op):
-                self._group(node.output).fixed = Affine(*fixed)
+                self._group(node.output).fixed = Affine(*fixed) if dtype == "int8" else Affine(FIXED_INT16_SCALE, 0)
             elif has_trait(node, KEEPS_SCALE):
                 group = self._group(floats(node.inputs)[0])
                 for tensor in node.outputs:
@@ -78,7 +82,7 @@ class Scales:
 
     def of(self, tensor: Tensor) -> Affine:
         group = self._group(tensor)
-        return group.fixed or covering(group.span)
+        return group.fixed or covering(group.span, self.dtype)
 
     def read_by(self, node: Node, tensor: Tensor) -> Affine:
         """The form in which a quantized operator reads one of its inputs."""

@@ -7,7 +7,7 @@ import numpy as np
 from tercel.commands.quantize.quantizer.calibration import Range
 from tercel.commands.quantize.quantizer.operators import (
     ARITHMETIC,
-    INT8_VERSIONS,
+    OPERATORS_IN,
     USUAL_MASK,
     WIDE,
     activations,
@@ -26,7 +26,8 @@ from tercel.tflite.schema import CUSTOM_OPTIONS
 Reasons = dict[Node, str]
 
 _HUGE = 1e9
-_BESIDE_FLOAT = "it has no weights and lies next to float operators, so int8 would only add rounding"
+_MOST_JOINED_RATIO = 16  # it leaves the narrowest part 16 steps of 8 bits
+_BESIDE_FLOAT = "it has no weights and lies next to float operators, so integers would only add rounding"
 
 
 def find_masks(graph: Graph, ranges: Mapping[Tensor, Range]) -> set[Tensor]:
@@ -57,16 +58,46 @@ def on_masks(graph: Graph, masks: set[Tensor]) -> Reasons:
     return dict.fromkeys(nodes, "it works on a mask, whose huge values leave no steps for the others")
 
 
-def obstacle(node: Node) -> str | None:
+def _widths(node: Node, ranges: Mapping[Tensor, Range], is_tail: bool) -> list[float]:
+    """Of what the operator puts side by side. At a model's end, a factor for each channel does that too."""
+    if node.op in ("CONCATENATION", "PACK"):
+        return [ranges[t][1] - ranges[t][0] for t in activations(node) if t in ranges]
+    factors = [each.value for each in constants(node) if each.size == max(each.shape, default=1)]
+    return np.abs(factors[0]).ravel().tolist() if node.op == "MUL" and is_tail and factors else []
+
+
+def on_joined_ranges(graph: Graph, ranges: Mapping[Tensor, Range]) -> Reasons:
+    """Such as a detector's boxes in pixels beside its scores, up to the outputs or the next layer with weights."""
+    feeds_layers: set[Tensor] = set()
+    for node in reversed(graph.nodes):
+        if is_heavy(node) or not feeds_layers.isdisjoint(node.outputs):
+            feeds_layers.update(node.reads())
+    reasons, mixed = {}, dict[Tensor, int]()
+    for node in float_operators(graph):
+        widths = [width for width in _widths(node, ranges, feeds_layers.isdisjoint(node.outputs)) if width > 0]
+        if widths and max(widths) > _MOST_JOINED_RATIO * min(widths):
+            origin = node.index
+            reasons[node] = f"it joins ranges that differ {max(widths) / min(widths):,.0f}-fold, too much for one scale"
+        elif origins := [mixed[tensor] for tensor in node.reads() if tensor in mixed]:
+            origin = origins[0]
+            reasons[node] = f"it reads the different ranges that operator {origin} joins"
+        else:
+            continue
+        if not is_heavy(node):
+            mixed |= dict.fromkeys(floats(node.outputs), origin)
+    return reasons
+
+
+def obstacle(node: Node, dtype: str) -> str | None:
     """What keeps an operator in float whatever the samples."""
     if node.op in WIDE:
-        return "its values span more than 8 bits can hold"
-    if node.op not in INT8_VERSIONS:
-        return "it is a custom operator" if CUSTOM_OPTIONS in node.attrs else "there is no int8 form to give it"
+        return f"its values span more than {dtype[3:]} bits can hold"
+    if node.op not in OPERATORS_IN[dtype]:
+        return "it is a custom operator" if CUSTOM_OPTIONS in node.attrs else f"there is no {dtype} form to give it"
     if any(tensor.is_variable for tensor in floats([*node.inputs, *node.outputs])):
         return "it works on a variable"
     if node.attrs.get("fused_activation_function", "NONE") not in CLAMPS:
-        return "its fused activation has no int8 form"
+        return f"its fused activation has no {dtype} form"
     if (operands := operands_of(node.op)) and any(
         t and t not in constants(node) for t in (node.input(operands.weights), node.optional(operands.bias))
     ):
@@ -105,5 +136,5 @@ def without_needless_pairs(graph: Graph, given: Reasons) -> Reasons:
             reached |= found
             pending += found
         for node in set(light) - reached:
-            reasons.setdefault(node, "it has no weights and is not connected to an int8 layer that has")
+            reasons.setdefault(node, "it has no weights and is not connected to a quantized layer that has")
     return reasons

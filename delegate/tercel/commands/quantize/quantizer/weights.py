@@ -9,8 +9,8 @@ from tercel.graph.constant import Array
 from tercel.graph.ir import Node
 from tercel.ops.operator import Operands, filter_axis
 
-# The bias and the sum of products get a quarter of int32 each. Rounding can double a weight.
-_ROOM = 2.0**29
+# The bias and the sum of products get a quarter each of int32, or of 16x8's 48 bits. Rounding can double a weight.
+_SUMS = {"int8": (2.0**29, "int32"), "int16": (2.0**45, "int64")}
 _LEAST_FACTOR = 2.0**-24  # from sums to output steps; fixed-point multipliers end at 2**-32
 
 
@@ -22,17 +22,19 @@ class Rounded:
     bias_scales: Array
 
 
-def round_layer(node: Node, operands: Operands, source: float, result: float, means: Array | None) -> Rounded:
+def round_layer(
+    node: Node, operands: Operands, source: float, result: float, means: Array | None, dtype: str
+) -> Rounded:
     """`source` and `result` are the scales around the layer, and `means` those of its input's channels."""
     values = np.moveaxis(node.input(operands.weights).value, filter_axis(node), 0)
     filters = values.reshape(len(values), -1)
     stored_bias = node.optional(operands.bias)
     bias = stored_bias.value.ravel().astype(np.float64) if stored_bias else np.zeros(len(filters))
-    magnitudes = np.abs(filters)
+    magnitudes, (room, sums) = np.abs(filters), _SUMS[dtype]
     least = [
         magnitudes.max(axis=1) / HIGHEST,
-        magnitudes.sum(axis=1) * (STEPS / _ROOM),
-        np.abs(bias) / (source * _ROOM),
+        magnitudes.sum(axis=1) * (STEPS / room),
+        np.abs(bias) / (source * room),
         np.full(len(filters), _LEAST_FACTOR * result / source),
     ]
     scales = np.max(least, axis=0).astype(np.float32)
@@ -42,7 +44,7 @@ def round_layer(node: Node, operands: Operands, source: float, result: float, me
         bias -= _mean_error(node, (rounded - steps).reshape(values.shape), means) * scales
     bias_scales = np.float32(source) * scales
     weights = np.moveaxis(rounded.astype(np.int8).reshape(values.shape), 0, filter_axis(node))
-    return Rounded(weights, scales, np.rint(bias / bias_scales).astype(np.int32), bias_scales)
+    return Rounded(weights, scales, np.rint(bias / bias_scales).astype(sums), bias_scales)
 
 
 def _mean_error(node: Node, errors: Array, means: Array) -> Array:
