@@ -41,3 +41,28 @@ def test_a_wrong_list_of_right_scores_is_found(monkeypatch):
 def test_unused_rows_and_ties_between_classes_are_no_fault(options):
     assert compare(detector(**options), seconds=0.01).agrees
     assert precision(detector(**options)).within_bounds
+
+
+@pytest.mark.parametrize("choice", ["ARG_MAX", "TOPK_V2", "GREATER"])
+@pytest.mark.parametrize(("error", "culprit", "agrees"), [(1e-5, 0, True), (0.1, 0, False), (0, 1, False)])
+def test_a_near_tie_is_no_fault(monkeypatch, choice, error, culprit, agrees):
+    net = Net()
+    scores = net.op("SIGN", net.input((50, 6)))
+    net.output(*net.multi_op(choice, scores, {"ARG_MAX": 1, "TOPK_V2": 2, "GREATER": 1.0}[choice]))
+    ramp = np.linspace(0, error, 6, dtype=np.float32)
+    fault = (lambda x: (x == 0).astype(x.dtype)) if culprit else (lambda x: x + ramp)
+    plant_fault(monkeypatch, fault, lambda sources: sources == [culprit])
+    assert compare(Model("model", net.to_bytes()), seconds=0.01).agrees == agrees
+
+
+@pytest.mark.parametrize("is_faulty", [False, True])
+def test_rounding_that_adds_up_is_no_fault(monkeypatch, is_faulty):
+    """Kernels round halves in different ways, and the second layer makes 16 steps of that one."""
+    net = Net()
+    weights = net.constant(np.eye(256, dtype=np.uint8), (1.0, 0))
+    x = net.op(
+        "FULLY_CONNECTED", net.input((4, 256), "uint8", quantization=(1.0, 0)), weights, None, quantization=(2.0, 0)
+    )
+    net.output(net.op("FULLY_CONNECTED", x, weights, None, quantization=(0.125, 0)))
+    plant_fault(monkeypatch, lambda y: y ^ np.uint8(64), lambda sources: is_faulty and 1 in sources)
+    assert compare(Model("model", net.to_bytes()), seconds=0.01).agrees != is_faulty

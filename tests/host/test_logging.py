@@ -67,3 +67,17 @@ def test_fallback_can_be_forbidden():
     assert_claimed(delegated(dense(), STRICT))
     with pytest.raises((RuntimeError, ValueError), match=r"2 of 4 operators are declined: 1 CAST .*; 2 CAST \(the ty"):
         delegated(mixed(), STRICT)
+
+
+def test_the_warning_names_its_model(run_script):
+    script = f"""
+        Interpreter("model.tflite", experimental_delegates=[load_delegate({tercel.library_path()!r}, {REF})])
+    """
+    assert "tercel: model.tflite: TFLite runs 2 of 4" in run_script(script, mixed()).stderr
+
+
+def test_no_warning_about_what_costs_nothing(logged):
+    network = tercel.Network()
+    network.output(network.op("ABS", network.input((2,))), network.op("RESHAPE", network.input((2,), "string"), [1, 2]))
+    assert "RESHAPE" in [op["op_name"] for op in delegated(network, REF)._get_ops_details()]
+    assert logged() == []

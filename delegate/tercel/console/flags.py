@@ -69,6 +69,10 @@ def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
+def add_all(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--all", action="store_true", help="on a terminal, print every row, as into a pipe")
+
+
 def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--option", type=_option, action="append", default=[], metavar="KEY=VALUE", help="a delegate option; repeatable"

@@ -1,9 +1,11 @@
 """Printing, for people and as JSON."""
 
+import argparse
 import dataclasses
 import json
 import math
 import os
+import sys
 import textwrap
 from typing import Any
 
@@ -14,6 +16,16 @@ from rich.text import Text
 from tercel.base.text import printable
 
 PARAGRAPH_WIDTH = 80
+BRIEF_ROWS = 10
+
+
+def is_brief(arguments: argparse.Namespace) -> bool:
+    """A person at a terminal gets the verdict first, and then only the rows that matter most."""
+    return sys.stdout.isatty() and not arguments.all
+
+
+def say_more() -> None:
+    say("--all shows every row.", "dim")
 
 
 def hide_fallback_warning() -> None:

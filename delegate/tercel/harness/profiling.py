@@ -7,12 +7,13 @@ from collections.abc import Callable, Sequence
 
 from tercel.base.errors import TercelError
 from tercel.graph.constant import Array
+from tercel.harness.job import Job
 from tercel.harness.runtime import describe_runtime
-from tercel.harness.session import Feed, Session
+from tercel.harness.session import Feed, RunError, Session
 from tercel.reports.observing import SubgraphReport
 from tercel.reports.profile.assemble import BETWEEN, Observed, assemble
-from tercel.reports.profile.rows import Profile
-from tercel.reports.profile.steps import Work, joined
+from tercel.reports.profile.rows import TFLITE, Profile, Row
+from tercel.reports.profile.steps import Work, boundary, joined
 from tercel.reports.profile.timers import EventLog, counted_seconds
 
 PROFILING = {"enable-internal-profiling": True}
@@ -49,7 +50,30 @@ def measure(
     typical = sorted(range(len(events)), key=invoke_seconds.__getitem__)[len(events) // 2]
     remainder = _remainder(session.reports[0])
     observed = Observed(warm_up, invoke_seconds, between_seconds, events[typical], remainder)
-    return dataclasses.replace(assemble(session.model_name, recordings, observed), runtime=describe_runtime())
+    result = assemble(session.model_name, recordings, observed)
+    rows = [_with_real_shapes(row, session) if row.backend == TFLITE else row for row in result.rows]
+    return dataclasses.replace(result, rows=rows, runtime=describe_runtime())
+
+
+def with_stock(profile: Profile, job: Job, feeds: Sequence[Feed]) -> Profile:
+    """Adds stock's time, unless only tercel can run the model."""
+    try:
+        invoke = job.stock().timer(feeds)
+        for _ in range(profile.warm_up_runs):
+            invoke()
+        times, end = [invoke()], time.perf_counter() + _SECONDS
+        while len(times) < profile.runs and time.perf_counter() < end:
+            times.append(invoke())
+    except RunError:
+        return profile
+    return dataclasses.replace(profile, stock_ms=1e3 * sum(times) / len(times))
+
+
+def _with_real_shapes(row: Row, session: Session) -> Row:
+    """Those of the last run. When the row was described, the tensors had the file's placeholders."""
+    nodes = [node for node in session.reports[row.subgraph].nodes if node.index in row.operators]
+    inputs, outputs = (tuple(session.shape_of(t, row.subgraph) for t in side) for side in boundary(nodes))
+    return dataclasses.replace(row, input_shapes=inputs, output_shapes=outputs) if nodes else row
 
 
 def _warm_up(session: Session, feeds: Sequence[Feed], invoke: Callable[[], float], runs: int) -> int:

@@ -12,7 +12,7 @@ import numpy as np
 from tercel.base.errors import TercelError
 from tercel.base.library import library_path
 from tercel.graph.constant import Array
-from tercel.graph.ir import Shape
+from tercel.graph.ir import Shape, Tensor
 from tercel.harness.runtime import FinalDelegates, load_runtime
 from tercel.options.table import name_of_option
 from tercel.plan.program import operators_among
@@ -64,7 +64,7 @@ class Session:
         self._who = "stock TFLite" if delegate is None else "tercel"
         self.model_name = model.name
         self._shapes: list[Shape] | None = None
-        with self._trying_to("load"), observe() as reports:
+        with self._trying_to("load"), observe(model.name) as reports:
             self._interpreter = runtime.Interpreter(
                 model_content=model.content,
                 num_threads=threads,
@@ -146,6 +146,14 @@ class Session:
         if not all(detail["shape"]):  # some runtimes refuse to hand out an empty tensor
             return np.zeros(detail["shape"], detail["dtype"])
         return np.asarray(self._interpreter.get_tensor(index, self.subgraph))
+
+    def shape_of(self, tensor: Tensor, subgraph: int) -> Shape:
+        """The present one, or the stored one where the runtime numbers its subgraphs in another way."""
+        with contextlib.suppress(ValueError):
+            detail = self._interpreter._get_tensor_details(tensor.index, subgraph)
+            if detail["name"] == tensor.name:
+                return tuple(detail["shape"].tolist())
+        return tensor.shape
 
     @property
     def _native(self) -> Any:

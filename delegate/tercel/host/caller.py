@@ -11,7 +11,7 @@ import sys
 import weakref
 from types import FrameType
 
-from tercel.host.model import Model
+from tercel.host.model import UNNAMED, Model
 from tercel.host.protocol import Record
 
 _models: weakref.WeakKeyDictionary[object, Model] = weakref.WeakKeyDictionary()
@@ -49,7 +49,7 @@ def calling_model(request: Record) -> Model:
     is_interpreter = hasattr(interpreter, "ModifyGraphWithDelegate")
     if not (is_interpreter or package == "ai_edge_litert"):
         package, variables = "", {}
-    name = str(variables.get("model_path") or "the model")
+    name = str(variables.get("model_path") or UNNAMED)
     litert = litert_release() if package == "ai_edge_litert" else ()
     new = Model(request["context"], bool(variables.get("experimental_preserve_all_tensors")), name, package, litert)
     if interpreter is None or not is_interpreter:

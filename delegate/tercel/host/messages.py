@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
@@ -12,10 +13,14 @@ from tercel.graph.ir import Node, Tensor
 from tercel.host.delegation import Delegation
 from tercel.host.later import later
 from tercel.host.logger import INFO, WARNING, log, threshold_of
+from tercel.host.model import UNNAMED
+from tercel.ops.operator import Trait, has_trait
 from tercel.options.values import Options
 from tercel.plan.program import operators_among
+from tercel.reports.observing import observed_name
 
 _MAX_KINDS = 6  # of operator, in the one-line warning
+_WITHOUT_WORK = ("CALL_ONCE", "VAR_HANDLE")
 _DETAIL, _WARNING, _SUMMARY = range(3)  # a summary is a warning in place of the details
 
 
@@ -62,6 +67,7 @@ class Summary(NamedTuple):
     constants: list[bytes]  # the start of each, to tell models of one architecture apart
     names: list[str]  # of its tensors
     unmatched: set[str]  # the items of keep-tensors that stand for none of them
+    model: str  # what to call it
 
 
 def _declined(nodes: Iterable[Node]) -> list[Node]:
@@ -69,17 +75,24 @@ def _declined(nodes: Iterable[Node]) -> list[Node]:
     return sorted((node for node in nodes if not node.backend), key=lambda node: node.only_unpacks)
 
 
+def _costs_nothing(node: Node) -> bool:
+    is_free = has_trait(node, Trait.VIEW | Trait.READS_SHAPE) or node.op in _WITHOUT_WORK
+    return is_free or (bool(node.outputs) and all(tensor.follows_from_shapes for tensor in node.outputs))
+
+
 def _warn_of_declined(subgraphs: list[Summary]) -> Iterator[Message]:
     """Once for each model in a process, however many subgraphs and interpreters it has."""
     nodes = operators_among(node for subgraph in subgraphs for node in subgraph.nodes)
     declined = _declined(nodes)
-    if not declined:
+    if all(map(_costs_nothing, declined)):
         return
     outline = [(node.op, node.reason, [(each.name, each.shape) for each in node.outputs]) for node in nodes]
     fingerprint = digest(outline, [subgraph.constants for subgraph in subgraphs])
     share = f"{len(declined)} of {len(nodes)} operators"
     advice = "set the option logging-severity to info for the reasons"
-    yield Message(_SUMMARY, fingerprint, f"TFLite runs {share} itself ({_kinds(declined)}); {advice}")
+    yield Message(
+        _SUMMARY, fingerprint, f"{subgraphs[0].model}: TFLite runs {share} itself ({_kinds(declined)}); {advice}"
+    )
 
 
 def _warn_of_unknown_tensors(options: Options, subgraphs: list[Summary]) -> Iterator[Message]:
@@ -135,7 +148,11 @@ def summarize(delegation: Delegation) -> Summary:
     stored = delegation.constants.by_index if _declined(nodes) else {}
     constants = [stored[index].start() for index in sorted(claim.packed) if index in stored]
     unmatched = {item for item, matches in claim.named.items() if not matches}
-    return Summary(claim.options, nodes, constants, [each.name for each in claim.subgraph.tensors.values()], unmatched)
+    names = [each.name for each in claim.subgraph.tensors.values()]
+    model = os.path.basename(observed_name() or delegation.model.name)
+    if model == UNNAMED and nodes and nodes[-1].outputs:  # it was loaded from bytes
+        model = f"the model that ends in {nodes[-1].output.name[:40]!r}"
+    return Summary(claim.options, nodes, constants, names, unmatched, model)
 
 
 def announce(delegation: Delegation) -> None:
@@ -143,7 +160,7 @@ def announce(delegation: Delegation) -> None:
     options, nodes = delegation.options, delegation.report.nodes
     delegation.give_notes()
     declined = _declined(nodes)
-    share = f"{len(declined)} of {len(nodes)} operators"
+    share = f"{len(operators_among(declined))} of {len(operators_among(nodes))} operators"
     if declined and options.disable_tflite_runtime_fallback:
         reasons = "; ".join(f"{node.index} {node.op} ({node.reason})" for node in declined)
         raise TercelError(f"disable-tflite-runtime-fallback is set, but {share} are declined: {reasons}")

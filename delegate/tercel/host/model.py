@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
+UNNAMED = "the model"
 _Shared = TypeVar("_Shared")
 
 

@@ -15,7 +15,7 @@ from tercel.reports.observing import is_observed
 from tercel.reports.profile.assemble import assemble
 from tercel.reports.profile.recording import Recording
 from tercel.reports.profile.rows import TFLITE
-from tercel.reports.profile.steps import Work, joined, layout_of
+from tercel.reports.profile.steps import Work, boundary, joined, layout_of
 from tercel.reports.profile.tables import lines
 
 _KERNEL_NAMES = {"": "builtin", "TfLiteXNNPackDelegate": "XNNPACK"}
@@ -46,10 +46,7 @@ def describe_fallback(subgraph: Subgraph, indices: Sequence[int], delegate: str)
     """`delegate` is the name of the one that runs these operators, or empty for a kernel of TFLite's own."""
     # A delegate that was applied before tercel has hidden its operators.
     nodes = [subgraph.nodes[index] for index in indices if index in subgraph.nodes]
-    made = {tensor: None for node in nodes for tensor in node.outputs}
-    read = {tensor: None for node in nodes for tensor in node.reads() if tensor.constant is None}
-    inputs = [tensor for tensor in read if tensor not in made]
-    outputs = [tensor for tensor in made if tensor not in read and tensor.constant is None]
+    inputs, outputs = boundary(nodes)
     return Work(
         operators=tuple(sorted(indices)),
         op=joined(node.op for node in nodes) or "DELEGATE",

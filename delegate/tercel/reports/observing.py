@@ -31,24 +31,32 @@ class SubgraphReport:
 
 
 _observers: ContextVar[tuple[list[SubgraphReport], ...]] = ContextVar("observers", default=())
+_model_name: ContextVar[str] = ContextVar("model_name", default="")
 
 
 @contextmanager
-def observe() -> Iterator[list[SubgraphReport]]:
+def observe(model_name: str = "") -> Iterator[list[SubgraphReport]]:
     """Yields a list that gains a report for each subgraph of each interpreter that this thread constructs.
 
     The partitions get their plans when the interpreter allocates its tensors.
     """
     reports: list[SubgraphReport] = []
     token = _observers.set((*_observers.get(), reports))
+    named = _model_name.set(model_name)
     try:
         yield reports
     finally:
         _observers.reset(token)
+        _model_name.reset(named)
 
 
 def is_observed() -> bool:
     return bool(_observers.get())
+
+
+def observed_name() -> str:
+    """A tool loads its model from bytes, but knows the file."""
+    return _model_name.get()
 
 
 def publish(report: SubgraphReport) -> None:

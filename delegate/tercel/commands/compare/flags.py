@@ -2,7 +2,7 @@
 
 import argparse
 
-from tercel.console.flags import add_job, duration, thread_count, whole_number
+from tercel.console.flags import add_all, add_job, duration, thread_count, whole_number
 
 SUMMARY = "measure stock TFLite against tercel, and check that their outputs agree"
 CALLS, FEWEST_CALLS = 200, 2  # in the first pass of a stream, which holds both ends of the range
@@ -17,6 +17,7 @@ def add(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(finish=_finish)
     parser.add_argument("models", nargs="*", metavar="MODEL", help="default: a ResNet-18 and a MobileNetV2, built here")
     add_job(parser, ranges=True)
+    add_all(parser)
     parser.add_argument(
         "--threads",
         type=_counts,

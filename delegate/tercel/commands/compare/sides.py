@@ -4,16 +4,22 @@ import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from tercel.base.errors import TercelError
-from tercel.commands.compare.detectors import cut_before_detection
+from tercel.commands.compare.detectors import cut_before_choice
 from tercel.graph.constant import Array
 from tercel.harness.job import QUIET, Job
-from tercel.harness.session import BUILTIN, REFERENCE, Port, RunError, Session
+from tercel.harness.probe import Probe, indices
+from tercel.harness.session import BUILTIN, REFERENCE, RunError, Session
 from tercel.numerics.agreement import OutputDifference, judge
+from tercel.tflite.writer import isolate_subgraph
 
 Results = list[list[Array]]  # for each call that is checked, each output
 Replay = Callable[[Session], Results]
-_SAME_SELECTION = "the detections differ, but what they are chosen from agrees, and they are chosen rightly"
+_MOST_LAYER_STEPS = 1
+_ONLY_ROUNDING = "it differs by rounding, which is at most a step in each layer, and adds up"
+_SAME_SELECTION = "it differs on a near tie: what it is chosen from agrees, and it is chosen rightly"
 
 
 @dataclass
@@ -32,15 +38,15 @@ def differences(job: Job, stock: Side, ours: Side, replay: Replay) -> list[Outpu
     if all(difference.agrees for difference in found):
         return found
     with contextlib.suppress(TercelError):  # the verdict stands if the halves cannot be run
-        for position in _rightly_detected(job, ours, replay):
+        for position in _rightly_chosen(job, ours, replay):
             if not found[position].agrees:
                 found[position] = replace(found[position], agrees=True, problem="", note=_SAME_SELECTION)
     return found
 
 
-def _rightly_detected(job: Job, ours: Side, replay: Replay) -> list[int]:
-    """The outputs that are what CpuRef detects in tercel's own scores and boxes, if those agree with TFLite's."""
-    halves = cut_before_detection(job.model, ours.session.subgraph)
+def _rightly_chosen(job: Job, ours: Side, replay: Replay) -> list[int]:
+    """The outputs that are what CpuRef makes of tercel's own scores, if those agree with TFLite's."""
+    halves = cut_before_choice(job.model, ours.session.subgraph)
     if halves is None:
         return []
     network = replace(job, model=halves.network, signature=None)
@@ -48,19 +54,22 @@ def _rightly_detected(job: Job, ours: Side, replay: Replay) -> list[int]:
     if not all(each.agrees for each in _against_tflite(network, Side(stock, 0, replay(stock)), between, replay)):
         return []
     exact = Job(halves.selection).delegated(QUIET | {"backends": "CpuRef"}).run_each(between)
+    steps = _steps(job, ours.session)
     return [
         position
         for position, expected in zip(halves.outputs, zip(*exact, strict=True), strict=True)
-        if judge("", [outputs[position] for outputs in ours.results], [expected], 0).agrees
+        if judge("", [outputs[position] for outputs in ours.results], [expected], steps[position]).agrees
     ]
 
 
+def _steps(job: Job, session: Session) -> list[float]:
+    """For each output, the distance between its values if it is quantized, and else 0."""
+    dequantized = job.model.dequantized_steps(session.subgraph)
+    return [1.0 if p.scale and p.dtype.kind in "iu" else dequantized.get(p.index, 0.0) for p in session.outputs]
+
+
 def _against_tflite(job: Job, stock: Side, ours: Results, replay: Replay) -> list[OutputDifference]:
-    dequantized = job.model.dequantized_steps(stock.session.subgraph)
-
-    def step(port: Port) -> float:
-        return 1.0 if port.scale and port.dtype.kind in "iu" else dequantized.get(port.index, 0.0)
-
+    steps = _steps(job, stock.session)
     witnesses = [stock.results]
     # The reference kernels are slow, so they are heard only before a verdict against tercel.
     for kernels in (BUILTIN, REFERENCE):
@@ -69,7 +78,26 @@ def _against_tflite(job: Job, stock: Side, ours: Results, replay: Replay) -> lis
         found = []
         for position, port in enumerate(stock.session.outputs):
             mine, *theirs = ([outputs[position] for outputs in results] for results in (ours, *witnesses))
-            found.append(judge(port.alias, mine, theirs, step(port)))
+            found.append(judge(port.alias, mine, theirs, steps[position]))
         if all(difference.agrees for difference in found):
-            break
+            return found
+    doubtful = [position for position, difference in enumerate(found) if steps[position] and not difference.agrees]
+    with contextlib.suppress(TercelError):
+        if doubtful and _each_layer_agrees(job, stock.session.subgraph, replay):
+            exact = replay(job.delegated(QUIET | {"backends": "CpuRef"}))
+            for position in doubtful:
+                if all(np.array_equal(a[position], b[position]) for a, b in zip(ours, exact, strict=True)):
+                    found[position] = replace(found[position], agrees=True, problem="", note=_ONLY_ROUNDING)
     return found
+
+
+def _each_layer_agrees(job: Job, subgraph: int, replay: Replay) -> bool:
+    """On stock's values for its inputs. Where all of TFLite's kernels round alike, their gap says nothing."""
+    graph = job.model.graph(subgraph)
+    graph.nodes, graph.outputs = [], graph.inputs
+    feed = replay(Session(isolate_subgraph(job.model, graph)))[0]
+    probe = Probe(job.model, job.signature)
+    theirs = probe.run(dict(zip(indices(probe.graph.inputs), feed, strict=True)), probe.producers).values
+    mine = probe.run(theirs, probe.producers, cuts=probe.producers, options={**job.options, **QUIET}).values
+    layers = (judge("", [mine[t]], [[theirs[t]]], float(bool(probe.step(t)))) for t in probe.producers)
+    return all(layer.largest <= _MOST_LAYER_STEPS if layer.unit == "steps" else layer.agrees for layer in layers)

@@ -13,7 +13,7 @@ from tercel.commands.compare import function as tool
 from tercel.commands.compare.demo import DEMOS
 from tercel.commands.compare.streaming import StreamSummary
 from tercel.console.flags import job_keywords
-from tercel.console.output import plain, print_json, say, show, table
+from tercel.console.output import BRIEF_ROWS, is_brief, plain, print_json, say, say_more, show, table
 from tercel.console.progress import progress_bar
 from tercel.console.status import EXIT_BAD_INPUT, EXIT_DISAGREE, complain
 from tercel.harness.data.sizes import spell_shape
@@ -52,9 +52,9 @@ def run(arguments: argparse.Namespace) -> int:
             if results:
                 say()
             if isinstance(result, tool.ThreadCurve):
-                show_curve(result)
+                show_curve(result, is_brief(arguments))
             else:
-                show_comparison(result)
+                show_comparison(result, is_brief(arguments))
         results.append(result)
 
     if arguments.json:
@@ -69,8 +69,16 @@ def run(arguments: argparse.Namespace) -> int:
     return EXIT_BAD_INPUT if errors else 0
 
 
-def show_comparison(result: tool.Comparison) -> None:
+def show_comparison(result: tool.Comparison, brief: bool = False) -> None:
     say(f"{_heading(result)}, {counted(result.threads, 'thread')}", "bold")
+    for section in (
+        (_show_speed, _show_agreement, _show_times) if brief else (_show_times, _show_speed, _show_agreement)
+    ):
+        section(result)
+    _show_outputs(result, brief)
+
+
+def _show_times(result: tool.Comparison) -> None:
     if result.stream:
         _show_passes(result.stream, {"": result.stream})
     else:
@@ -78,15 +86,20 @@ def show_comparison(result: tool.Comparison) -> None:
         for side, timing in (("stock", result.stock), ("tercel", result.tercel)):
             times.add_row(side, *map(_ms, (timing.median_ms, timing.p95_ms, timing.load_ms)), str(timing.runs))
         show(times)
+
+
+def _show_speed(result: tool.Comparison) -> None:
     spread = f"{result.speedup_low:.2f}x to {result.speedup_high:.2f}x in half of {result.rounds} rounds"
     verdict, style = _speed_verdict(result)
     when = " once warm" if result.stream and result.claimed else ""
     say(f"{verdict}{when}: {result.speedup:.2f}x ({spread}).", style)
-    _show_outcome(result)
 
 
-def show_curve(curve: tool.ThreadCurve) -> None:
+def show_curve(curve: tool.ThreadCurve, brief: bool = False) -> None:
     say(_heading(curve.points[0]), "bold")
+    worst = min(curve.points, key=lambda point: point.agrees)
+    if brief:
+        _show_agreement(worst)
     if stream := curve.points[0].stream:
         _show_passes(stream, {f", {counted(x.threads, 'thread')}": x.stream for x in curve.points if x.stream})
     rows = table(">threads", ">stock ms", ">scaling", ">tercel ms", ">scaling", ">speed-up", "outputs")
@@ -106,7 +119,9 @@ def show_curve(curve: tool.ThreadCurve) -> None:
     if crowded := [str(point.threads) for point in curve.points if point.threads > curve.cores]:
         cores = counted(curve.cores, "core")
         say(f"{' and '.join(crowded)} threads are more than the {cores} that this process may use.", "yellow")
-    _show_outcome(min(curve.points, key=lambda point: point.agrees))
+    if not brief:
+        _show_agreement(worst)
+    _show_outputs(worst, brief)
 
 
 def _show_passes(stream: StreamSummary, by_label: dict[str, StreamSummary]) -> None:
@@ -132,13 +147,19 @@ def _agreement(result: tool.Comparison) -> Text:
     return plain("agree") if result.agrees else plain("DISAGREE", "bold red")
 
 
-def _show_outcome(result: tool.Comparison) -> None:
+def _show_agreement(result: tool.Comparison) -> None:
     if result.claimed < result.operators:
         say(f"TFLite runs the other {result.operators - result.claimed}; `tercel explain` says why.")
     where = f" over {counted(result.stream.checked_calls, 'call')}" if result.stream else ""
     say(*((f"The outputs agree{where}.", "green") if result.agrees else (f"The outputs DISAGREE{where}.", "bold red")))
-    for output in result.outputs:
+
+
+def _show_outputs(result: tool.Comparison, brief: bool) -> None:
+    shown = sorted(result.outputs, key=lambda output: output.agrees)[:BRIEF_ROWS] if brief else result.outputs
+    for output in shown:
         say(f"  {output.name}: {_difference(output)}", "" if output.agrees else "red")
+    if len(shown) < len(result.outputs):
+        say_more()
 
 
 def _speed_verdict(result: tool.Comparison) -> tuple[str, str]:

@@ -2,7 +2,7 @@
 
 import argparse
 
-from tercel.console.flags import add_job, add_model
+from tercel.console.flags import add_all, add_job, add_model
 
 SUMMARY = "show how each operator of a model runs, or why it is left to TFLite"
 
@@ -11,6 +11,7 @@ def add(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(finish=_finish)
     add_model(parser).required = False  # --dot may have taken it
     add_job(parser)
+    add_all(parser)
     parser.add_argument(
         "--dot", nargs="?", const="-", metavar="FILE", help="draw the optimized graph for Graphviz (default: to stdout)"
     )

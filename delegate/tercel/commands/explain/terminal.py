@@ -1,15 +1,26 @@
 """What `tercel explain` prints."""
 
 import argparse
-from collections import defaultdict
+import math
+from collections import Counter, defaultdict
 
 from tercel.base.text import counted, ranges
 from tercel.commands.explain.draw import draw
 from tercel.commands.explain.fallbacks import Fallback
-from tercel.commands.explain.function import OperatorExplanation, SubgraphExplanation, explain
+from tercel.commands.explain.function import Explanation, OperatorExplanation, SubgraphExplanation, explain
 from tercel.console.destinations import STANDARD_OUTPUT, check_destinations, deliver
 from tercel.console.flags import job_keywords
-from tercel.console.output import hide_fallback_warning, plain, print_json, say, show, table
+from tercel.console.output import (
+    BRIEF_ROWS,
+    hide_fallback_warning,
+    is_brief,
+    plain,
+    print_json,
+    say,
+    say_more,
+    show,
+    table,
+)
 from tercel.console.status import note_activity
 from tercel.harness.runtime import runtime_line
 
@@ -26,6 +37,34 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print_json(result)
         return 0
+    (_show_brief if is_brief(arguments) else _show_all)(result)
+    return 0
+
+
+def _show_verdict(result: Explanation) -> None:
+    partitions = counted(sum(len(subgraph.partitions) for subgraph in result.subgraphs), "partition")
+    say(f"{result.model}: {result.claimed} of {counted(result.operators, 'operator')} claimed, in {partitions}", "bold")
+
+
+def _show_brief(result: Explanation) -> None:
+    """What is left to TFLite, by cost, and then the most common ways in which the rest runs."""
+    _show_verdict(result)
+    say()
+    if result.fallbacks:
+        _show_fallbacks(result.fallbacks, BRIEF_ROWS)
+    claimed = [operator for subgraph in result.subgraphs for operator in subgraph.operators if operator.backend]
+    ways = Counter((each.op, each.backend, each.steps[0].kernel if each.steps else each.reason) for each in claimed)
+    if common := ways.most_common(max(BRIEF_ROWS - len(result.fallbacks), 0)):
+        rows = table(">count", "operator", "backend", "kernel or reason")
+        for way, count in common:
+            rows.add_row(*map(plain, (count, *way)))
+        show(rows)
+        say()
+    say(runtime_line())
+    say_more()
+
+
+def _show_all(result: Explanation) -> None:
     for number, subgraph in enumerate(result.subgraphs):
         if subgraph.is_nested and not subgraph.operators:  # a decomposition that never runs
             continue
@@ -34,10 +73,8 @@ def run(arguments: argparse.Namespace) -> int:
         _show_subgraph(subgraph)
     if result.fallbacks:
         _show_fallbacks(result.fallbacks)
-    partitions = counted(sum(len(subgraph.partitions) for subgraph in result.subgraphs), "partition")
     say(runtime_line())
-    say(f"{result.model}: {result.claimed} of {counted(result.operators, 'operator')} claimed, in {partitions}", "bold")
-    return 0
+    _show_verdict(result)
 
 
 def _show_subgraph(subgraph: SubgraphExplanation) -> None:
@@ -61,7 +98,7 @@ def _show_subgraph(subgraph: SubgraphExplanation) -> None:
         say()
 
 
-def _show_fallbacks(fallbacks: list[Fallback]) -> None:
+def _show_fallbacks(fallbacks: list[Fallback], most: float = math.inf) -> None:
     costs = table(">ms", ">share", "left to TFLite", "to get it claimed")
     costs.columns[2].max_width = 28
     for fallback in fallbacks:
@@ -71,7 +108,8 @@ def _show_fallbacks(fallbacks: list[Fallback]) -> None:
         cost = (f"{fallback.ms_per_run:.4f}", f"{fallback.share:.1%}") if fallback.kernel else ("not run", "")
         place = f" in subgraph {fallback.subgraph}" if fallback.subgraph else ""
         for (op, remedy), indices in alike.items():
-            costs.add_row(*map(plain, (*cost, f"{op} {ranges(indices)}{place}", remedy)))
+            if costs.row_count < most:
+                costs.add_row(*map(plain, (*cost, f"{op} {ranges(indices)}{place}", remedy)))
             cost = ("", "with")  # XNNPACK runs them as one node
     show(costs)
     say()

@@ -35,7 +35,7 @@ def _may_centre(node: Node) -> bool:
     return node.op == "SUB" or (has_trait(node, Trait.REDUCTION) and may_cancel(node))
 
 
-def _may_be_folded(node: Node) -> bool:
+def may_be_folded(node: Node) -> bool:
     """By a converter, into the quantization or the weights of the operator before. The values tell whether it was."""
     return has_trait(node, Trait.FUNCTION) or converts(node)
 
@@ -46,7 +46,7 @@ class FloatOriginal:
     def __init__(self, job: Job, ours: Probe, ports: list[Port], feed: Values) -> None:
         self._ours = ours
         model, theirs = job.model, job.inputs()
-        self._probe = probe = Probe(model, job.signature)
+        self.probe = probe = Probe(model, job.signature)
         if len(theirs) != len(ports):
             raise TercelError(f"{model.name} has {len(theirs)} inputs, but {ours.model.name} has {len(ports)}")
         by_alias = {port.alias: port for port in theirs}
@@ -66,7 +66,7 @@ class FloatOriginal:
             elif other.dtype != port.dtype or (other.scale, other.zero_point) != (port.scale, port.zero_point):
                 raise TercelError(f"{model.name} is no float original: {other.alias!r} takes {other.dtype.name}")
             given[other.index] = value
-        self._values = probe.run(given, probe.producers).values
+        self.values = probe.run(given, probe.producers).values
         self._readers = defaultdict(list)
         for node in probe.graph.nodes:
             for tensor in indices(node.inputs):
@@ -80,7 +80,7 @@ class FloatOriginal:
             if values[tensor].size and (match := self._match(tensor, values, {t: m[0] for t, m in found.items()})):
                 found[tensor] = match
         if ours.producers and found.keys() == self._inputs.keys():
-            raise TercelError(f"no tensor of {self._probe.model.name} matches one of {ours.model.name}")
+            raise TercelError(f"no tensor of {self.probe.model.name} matches one of {ours.model.name}")
         # An exact input has no ratio to drop from, so that of a sound layer stands in.
         ratios = [snr for *_, snr in found.values() if math.isfinite(snr)]
         ceiling = max(_EIGHT_BITS_DB, float(np.median(ratios or [0])))
@@ -91,7 +91,7 @@ class FloatOriginal:
         for tensor, (other, how, snr) in found.items():
             sources = self._sources(tensor, set(found))
             before = min([ceiling, *(levels[each] for each in sources)])
-            size = magnitude(self._probe.real(other, self._values[other]))
+            size = magnitude(self.probe.real(other, self.values[other]))
             source_size = max((sizes[each] for each in sources), default=0.0)
             # Such as the mean of centred values: it is rounding noise in both models, and its ratio says nothing.
             is_sum = sources and _may_centre(ours.graph.nodes[ours.producers[tensor]])
@@ -99,7 +99,7 @@ class FloatOriginal:
                 cancelled.add(tensor)
             levels[tensor], sizes[tensor] = (before, source_size) if tensor in cancelled else (snr, size)
             drop = before - levels[tensor] if levels[tensor] < before else 0.0
-            result[tensor] = Counterpart(other, self._probe.graph.tensors[other].name, how, snr, drop)
+            result[tensor] = Counterpart(other, self.probe.graph.tensors[other].name, how, snr, drop)
         return result
 
     def _sources(self, tensor: int, matched: set[int]) -> set[int]:
@@ -109,21 +109,19 @@ class FloatOriginal:
 
     def _match(self, tensor: int, values: Values, matched: dict[int, int]) -> tuple[int, str, float] | None:
         """Names and structure propose, and the values choose: parallel branches look alike, and names can mislead."""
-        ours, probe = self._ours, self._probe
+        ours, probe = self._ours, self.probe
         producer = ours.graph.nodes[ours.producers[tensor]]
         op, name = producer.op, ours.graph.tensors[tensor].name
         real = ours.real(tensor, values[tensor])
         sources = [matched[each] for each in sorted(self._sources(tensor, set(matched)))]
         reachable = [each for source in sources for each in self._through(source, converts)]
         made = [t for each in reachable for node in self._readers[each] if node.op == op for t in indices(node.outputs)]
-        near = sources if converts(producer) else [each for t in made for each in self._through(t, _may_be_folded, 2)]
+        near = sources if converts(producer) else [each for t in made for each in self._through(t, may_be_folded, 2)]
         named = [t for t in probe.producers if name and probe.graph.tensors[t].name == name]
 
         def best(candidates: list[int]) -> tuple[float, int] | None:
-            fitting = [
-                t for t in dict.fromkeys(candidates) if t in self._values and self._values[t].shape == real.shape
-            ]
-            ratios = [(signal_to_noise(real, probe.real(t, self._values[t])), t) for t in fitting]
+            fitting = [t for t in dict.fromkeys(candidates) if t in self.values and self.values[t].shape == real.shape]
+            ratios = [(signal_to_noise(real, probe.real(t, self.values[t])), t) for t in fitting]
             return max(ratios, key=lambda pair: pair[0], default=None)
 
         if choice := best(named + near):
@@ -134,5 +132,5 @@ class FloatOriginal:
     def _through(self, tensor: int, passes: Callable[[Node], bool], depth: int = 4) -> list[int]:
         """The tensor, and those that follow from it alone by way of such operators."""
         readers = [node for node in self._readers[tensor] if passes(node)] if depth else []
-        alone = [node for node in readers if all(t == tensor or t not in self._values for t in indices(node.inputs))]
+        alone = [node for node in readers if all(t == tensor or t not in self.values for t in indices(node.inputs))]
         return [tensor, *(each for node in alone for each in self._through(node.output.index, passes, depth - 1))]

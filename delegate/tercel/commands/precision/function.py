@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from tercel.base.files import FilePath
+from tercel.commands.precision.blame import Blame, find_blame
 from tercel.commands.precision.bounds import Contract, Verdict
 from tercel.commands.precision.dump import file_name, write_dump
 from tercel.commands.precision.float_original import Counterpart, FloatOriginal
@@ -63,6 +64,7 @@ class Precision(OnRuntime):
     against: str | None  # the float model
     largest_drop: int | None  # the tensor at which the signal-to-noise ratio falls most
     dump: str | None  # the new folder
+    blame: Blame | None = None  # the layer of the float model whose quantization does most harm
 
 
 def precision(
@@ -86,7 +88,12 @@ def precision(
 
     plan = probe.run(feed, (), options=job.options)
     kept = probe.run(feed, every, options=quiet).values
-    counterparts = FloatOriginal(original, probe, ports, feed).counterparts(kept) if original else {}
+    counterparts, blame = {}, None
+    if original:
+        in_float = FloatOriginal(original, probe, ports, feed)
+        counterparts = in_float.counterparts(kept)
+        with contextlib.suppress(RunError):  # the ratios stand without it
+            blame = find_blame(in_float, probe, kept, counterparts)
     kernels, reference = _run_reference(probe, feed)
     contract = Contract(
         probe,
@@ -144,6 +151,7 @@ def precision(
         against=original.model.name if original else None,
         largest_drop=max(drops, key=drops.__getitem__, default=None),
         dump=None if dump is None else write_dump(dump, files),
+        blame=blame,
     )
 
 

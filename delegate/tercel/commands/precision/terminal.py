@@ -1,6 +1,7 @@
 """What `tercel precision` prints."""
 
 import argparse
+import dataclasses
 import math
 import statistics
 
@@ -10,7 +11,18 @@ from tercel.base.text import counted, dimensions, ranges
 from tercel.commands.precision.float_original import ALIKE_DB
 from tercel.commands.precision.function import Fault, Precision, TensorPrecision, precision
 from tercel.console.flags import job_keywords
-from tercel.console.output import hide_fallback_warning, paragraph, plain, print_json, say, show, table
+from tercel.console.output import (
+    BRIEF_ROWS,
+    hide_fallback_warning,
+    is_brief,
+    paragraph,
+    plain,
+    print_json,
+    say,
+    say_more,
+    show,
+    table,
+)
 from tercel.console.status import EXIT_DISAGREE, complain, note_activity
 from tercel.harness.runtime import runtime_line
 from tercel.reports.profile.rows import TFLITE
@@ -22,6 +34,12 @@ def run(arguments: argparse.Namespace) -> int:
     result = precision(arguments.model, against=arguments.against, dump=arguments.dump, **job_keywords(arguments))
     if arguments.json:
         print_json(result)
+    elif is_brief(arguments):
+        _show_verdict(result)
+        say()
+        (_show_errors if result.against is None or result.first_fault else _show_against)(_worst_rows(result))
+        say(runtime_line())
+        say_more()
     else:
         _show_statistics(result)
         _show_errors(result)
@@ -34,6 +52,16 @@ def run(arguments: argparse.Namespace) -> int:
         complain(f"{_place(result.first_fault)} is out of bounds")
         return EXIT_DISAGREE
     return 0
+
+
+def _worst_rows(result: Precision) -> Precision:
+    def weight(row: TensorPrecision) -> tuple[bool, float]:
+        if result.against is not None and not result.first_fault:
+            return False, row.against.drop_db if row.against else 0.0
+        return bool(row.problem), row.own_error / row.bound if row.bound else 0.0
+
+    chosen = {row.tensor for row in sorted(result.tensors, key=weight, reverse=True)[:BRIEF_ROWS]}
+    return dataclasses.replace(result, tensors=[row for row in result.tensors if row.tensor in chosen])
 
 
 def _table(*headers: str, flexible: str) -> Table:
@@ -123,10 +151,10 @@ def _show_verdict(result: Precision) -> None:
     for op, note in dict.fromkeys((row.op, row.note) for row in result.tensors if row.note):
         operators = {row.operator or 0 for row in result.tensors if (row.op, row.note) == (op, note)}
         paragraph(f"{op} ({ranges(operators)}) is over its bound, but {note}.")
-    for row in result.tensors:
-        if row.against and row.tensor == result.largest_drop:
-            drop = f"by {row.against.drop_db:.1f} dB to {row.against.snr_db:.1f} dB"
-            paragraph(f"The ratio drops most at operator {row.operator} ({row.op}): {drop}.", "yellow")
+    if blame := result.blame:
+        paragraph(f"Most to blame: operator {blame.operator} ({blame.op}) of {result.against}.", "yellow")
+        paragraph(f"Its noise alone leaves {blame.snr_db:.1f} dB in the worst output.")
+        say(f"Quantize with --skip {','.join(map(str, blame.skip))} to keep it in float.")
     ratios = [row.against.snr_db for row in result.tensors if row.against]
     if ratios and statistics.median_low(ratios) < ALIKE_DB:
         paragraph(f"Most tensors differ wholly: {result.against} may have other weights or input scaling.", "yellow")

@@ -2,7 +2,7 @@
 
 import argparse
 
-from tercel.console.flags import add_job, add_model, thread_count, whole_number
+from tercel.console.flags import add_all, add_job, add_model, thread_count, whole_number
 
 SUMMARY = "show where a model's time goes, step by step"
 _MAX_RUNS = 10**6
@@ -11,6 +11,7 @@ _MAX_RUNS = 10**6
 def add(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
     add_job(parser)
+    add_all(parser)
     parser.add_argument("--threads", type=thread_count, default=1, metavar="N", help="to run on (default: 1)")
     parser.add_argument(
         "--runs", type=whole_number(1, _MAX_RUNS), metavar="N", help="to measure (default: by the model's speed)"

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from tercel.base.files import FilePath
 from tercel.harness.data.sizes import Shapes
 from tercel.harness.job import Job
-from tercel.harness.profiling import PROFILING, measure
+from tercel.harness.profiling import PROFILING, measure, with_stock
 from tercel.reports.profile.rows import Profile
 from tercel.tflite.model import Model
 
@@ -24,4 +24,4 @@ def profile(
     """Times `runs` invokes, or as many as take about a second, after `warm_up` that do not count."""
     job = Job(model, input_file, shapes, signature, options, threads)
     feeds = job.feeds()
-    return measure(job.delegated(PROFILING), feeds, runs, warm_up)
+    return with_stock(measure(job.delegated(PROFILING), feeds, runs, warm_up), job, feeds)

@@ -98,3 +98,4 @@ class Profile:
     timeline: list[Event]  # of one typical run
     estimates: dict[str, dict[str, float]] = field(default_factory=dict)  # the rows' totals for a run, by backend
     runtime: str = ""  # its name and version, where a command has run the model
+    stock_ms: float | None = None  # the mean without tercel, where a command has measured it

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from tercel.graph.ir import Node, Shape, Tensor
@@ -108,3 +108,11 @@ def describe_steps(plan: Plan, ops: Mapping[int, str]) -> list[Work]:
         varies = node in plan.varying_nodes
         steps.append(work._replace(giga_operations=None, bytes_moved=None, sizes_vary=True) if varies else work)
     return steps
+
+
+def boundary(nodes: Sequence[Node]) -> tuple[list[Tensor], list[Tensor]]:
+    """What these operators together read and write, without constants."""
+    made = {tensor: None for node in nodes for tensor in node.outputs}
+    read = {tensor: None for node in nodes for tensor in node.reads() if tensor.constant is None}
+    outputs = [tensor for tensor in made if tensor not in read and tensor.constant is None]
+    return [tensor for tensor in read if tensor not in made], outputs

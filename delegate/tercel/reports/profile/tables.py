@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from tercel.base.text import counted, dimensions, figures, printable, ranges
@@ -63,9 +63,10 @@ def _details(row: Row, profile: Profile) -> Iterator[str]:
         yield f"estimated: {figures(row.estimates)}"
 
 
-def _rows(profile: Profile) -> Iterator[Line]:
+def _rows(profile: Profile, numbers: Iterable[int]) -> Iterator[Line]:
     yield Line(_ROW.format("#", "operator", "mean ms", "min", "max", "last", "share", "GOPs", "GOPS", "peak"), "bold")
-    for number, row in enumerate(profile.rows):
+    for number in numbers:
+        row = profile.rows[number]
         cells = (
             *map(_ms, (row.mean_ms, row.min_ms, row.max_ms, row.last_ms)),
             f"{row.share:.1%}",
@@ -94,7 +95,7 @@ def _size(size_bytes: int) -> str:
 
 def lines(profile: Profile) -> Iterator[Line]:
     """The totals come last, where they stay on the screen."""
-    yield from _rows(profile)
+    yield from _rows(profile, range(len(profile.rows)))
     yield Line("")
     yield from _summary(profile)
     yield Line("")
@@ -106,6 +107,19 @@ def lines(profile: Profile) -> Iterator[Line]:
     yield from _wrapped(f"Measured peak: {', '.join(rates)}, {profile.peak.gigabytes_per_second:.1f} GB/s")
     for backend, totals in profile.estimates.items():
         yield from _wrapped(f"Estimated by {backend} for a run, not measured: {figures(totals)}")
+    yield from _totals(profile)
+
+
+def brief_lines(profile: Profile, count: int) -> Iterator[Line]:
+    """The totals, and so many of the costliest rows."""
+    yield from _totals(profile)
+    yield Line("")
+    yield from _rows(profile, sorted(range(len(profile.rows)), key=lambda n: -profile.rows[n].ms_per_run)[:count])
+    yield Line("")
+
+
+def _totals(profile: Profile) -> Iterator[Line]:
     runs = f"{counted(profile.runs, 'run')} after {counted(profile.warm_up_runs, 'warm-up run')}"
     total = f"{_ms(profile.invoke_ms)} ms, the mean of {runs}, {counted(profile.threads, 'thread')}"
-    yield from _wrapped(f"{profile.model}: {total}", "bold")
+    stock = "" if profile.stock_ms is None else f"; stock takes {_ms(profile.stock_ms)} ms"
+    yield from _wrapped(f"{profile.model}: {total}{stock}", "bold")
