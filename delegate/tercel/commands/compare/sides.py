@@ -9,16 +9,19 @@ import numpy as np
 from tercel.base.errors import TercelError
 from tercel.commands.compare.detectors import cut_before_choice
 from tercel.graph.constant import Array
+from tercel.graph.ir import Node
 from tercel.harness.job import QUIET, Job
 from tercel.harness.probe import Probe, indices
 from tercel.harness.session import BUILTIN, REFERENCE, RunError, Session
 from tercel.numerics.agreement import OutputDifference, judge
+from tercel.ops.operator import Trait, has_trait
 from tercel.tflite.writer import isolate_subgraph
 
 Results = list[list[Array]]  # for each call that is checked, each output
 Replay = Callable[[Session], Results]
 _MOST_LAYER_STEPS = 1
-_ONLY_ROUNDING = "it differs by rounding, which is at most a step in each layer, and adds up"
+_MOST_INPUT_ROUNDING = 2**-6  # of the largest output of a dynamic-range layer: two steps of 8 bits
+_ONLY_ROUNDING = "it differs by rounding, which is small in each layer, and adds up"
 _SAME_SELECTION = "it differs on a near tie: what it is chosen from agrees, and it is chosen rightly"
 
 
@@ -81,14 +84,23 @@ def _against_tflite(job: Job, stock: Side, ours: Results, replay: Replay) -> lis
             found.append(judge(port.alias, mine, theirs, steps[position]))
         if all(difference.agrees for difference in found):
             return found
-    doubtful = [position for position, difference in enumerate(found) if steps[position] and not difference.agrees]
+    rounds_inputs = any(map(_rounds_its_input, job.model.graph(stock.session.subgraph).nodes))
+    doubtful = [n for n, each in enumerate(found) if not each.agrees and (steps[n] or rounds_inputs)]
     with contextlib.suppress(TercelError):
         if doubtful and _each_layer_agrees(job, stock.session.subgraph, replay):
             exact = replay(job.delegated(QUIET | {"backends": "CpuRef"}))
             for position in doubtful:
-                if all(np.array_equal(a[position], b[position]) for a, b in zip(ours, exact, strict=True)):
+                mine, *theirs = ([outputs[position] for outputs in each] for each in (ours, *witnesses, exact))
+                is_exact = all(map(np.array_equal, mine, theirs[-1]))
+                if is_exact or (rounds_inputs and judge("", mine, theirs, steps[position]).agrees):
                     found[position] = replace(found[position], agrees=True, problem="", note=_ONLY_ROUNDING)
     return found
+
+
+def _rounds_its_input(node: Node) -> bool:
+    """The node may have types that tercel has no form for."""
+    types = [tensor.dtype for tensor in node.reads()[:2]] if has_trait(node, Trait.PRODUCT) else []
+    return types in (["float32", "int8"], ["float32", "int4"])
 
 
 def _each_layer_agrees(job: Job, subgraph: int, replay: Replay) -> bool:
@@ -99,5 +111,11 @@ def _each_layer_agrees(job: Job, subgraph: int, replay: Replay) -> bool:
     probe = Probe(job.model, job.signature)
     theirs = probe.run(dict(zip(indices(probe.graph.inputs), feed, strict=True)), probe.producers).values
     mine = probe.run(theirs, probe.producers, cuts=probe.producers, options={**job.options, **QUIET}).values
-    layers = (judge("", [mine[t]], [[theirs[t]]], float(bool(probe.step(t)))) for t in probe.producers)
-    return all(layer.largest <= _MOST_LAYER_STEPS if layer.unit == "steps" else layer.agrees for layer in layers)
+
+    def agrees(tensor: int) -> bool:
+        layer = judge("", [mine[tensor]], [[theirs[tensor]]], float(bool(probe.step(tensor))))
+        if _rounds_its_input(probe.graph.nodes[probe.producers[tensor]]):
+            return layer.largest <= _MOST_INPUT_ROUNDING * layer.magnitude
+        return layer.largest <= _MOST_LAYER_STEPS if layer.unit == "steps" else layer.agrees
+
+    return all(map(agrees, probe.producers))
