@@ -18,8 +18,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from contest import markdown
-
 NATIVE = Path(__file__).resolve().parent.parent / "native"
 FLAGS = "-std=c++17 -fPIC -O2 -ffp-contract=off -fwrapv -fno-math-errno -fno-strict-aliasing -fno-exceptions"
 DEFINITIONS = "-DTERCEL_ISA=neon -DTERCEL_BASE_ISA=neon -DTERCEL_ISA_NEON"
@@ -126,7 +124,9 @@ def main() -> int:
             rows.append(
                 [kernel.name, cpu, str(len(_multiply_adds(loop))), f"{cycles:.0f}", f"{share:.0%}", bound, str(spills)]
             )
-    print(markdown(["Loop", "Core", "Multiply-adds", "Cycles", "Share", "Bound", "Spills"], rows), end="")
+    header = ["Loop", "Core", "Multiply-adds", "Cycles", "Share", "Bound", "Spills"]
+    for row in (header, ["---", *["---:"] * (len(header) - 1)], *rows):  # it runs where only the compiler is installed
+        print(f"| {' | '.join(row)} |")
     return int(failed)
 
 
