@@ -55,6 +55,7 @@ Plan::Plan(const int64_t* words, size_t count, const Device* device) : words_(wo
   Require(count >= kHeaderWords && words_[0] == kVersion, "the plan is of another version");
   for (size_t i = 1; i < kHeaderWords; ++i)
     Require(static_cast<uint64_t>(words_[i]) >> Ref::kOffsetBits == 0, "the plan has an impossible size");
+  Require(input_count() >> (64 - Ref::kOffsetBits) == 0, "the plan has more inputs than it can name");
   Require(words_[8] <= INT32_MAX, "the plan has an impossible number of threads");
   size_t position = kHeaderWords;
   const auto take = [&](uint64_t length) {
