@@ -20,13 +20,15 @@ TERCEL_INLINE F32 RoundToEven(F32 x) { return RoundTowards<_MM_FROUND_TO_NEAREST
 TERCEL_INLINE F32 Floor(F32 x) { return RoundTowards<_MM_FROUND_TO_NEG_INF>(x); }
 TERCEL_INLINE F32 Ceil(F32 x) { return RoundTowards<_MM_FROUND_TO_POS_INF>(x); }
 
-TERCEL_INLINE bool AnyLane(I32 mask) {
+TERCEL_INLINE uint32_t LaneBits(I32 mask) {
 #ifdef TERCEL_ISA_AVX512
   return _mm512_movepi32_mask((__m512i)mask);
 #else
   return _mm256_movemask_ps((__m256)mask);
 #endif
 }
+
+TERCEL_INLINE bool AnyLane(I32 mask) { return LaneBits(mask); }
 
 #else
 

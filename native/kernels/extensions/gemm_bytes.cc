@@ -9,16 +9,9 @@
 namespace tercel::TERCEL_ISA {
 namespace {
 
-struct QuadMath : ItemMath<QuadMath, I32> {
+struct QuadMath : IntegerMath<QuadMath, AddQuadProducts> {
   static constexpr bool kHasRowTerms = true;
   [[maybe_unused]] static constexpr int kDepth = 4;
-
-  template <int kVectors>
-  static TERCEL_INLINE void Accumulate(I32 (&sums)[kVectors], const char* item,
-                                       const I32 (&weights)[kVectors]) {
-    const I32 quad = SplatPair(item);
-    TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) AddQuadProducts(sums[v], quad, weights[v]);
-  }
 
 #ifdef TERCEL_ISA_NEON
   template <int kLane, int kColumn, int kRows, int kVectors>
@@ -117,12 +110,7 @@ struct Requantizing : ProductOf<QuantizedOutput, I32, true> {
 };
 
 template <class Output>
-struct IntoSums : ProductOf<Output, I32, false> {
-  static TERCEL_INLINE void BeginBand(const GemmArgs&, const Task&, Panel& panel) {
-    panel.row_terms = nullptr;
-  }
-  static TERCEL_INLINE void Multiply(const Panel& panel, const Output&) { MultiplyBytes(panel, nullptr); }
-};
+using BytesIntoSums = IntoSums<Output, MultiplyBytes>;
 
 struct DotSums {
   using Partial = I32;
@@ -133,17 +121,17 @@ struct DotSums {
 
 #ifdef __ARM_FEATURE_MATMUL_INT8  // its weights are not laid out in fours
 template <class Output>
-using Nibbles = Unpacking<IntoSums<Output>, NibblesAsBytes>;
+using Nibbles = Unpacking<BytesIntoSums<Output>, NibblesAsBytes>;
 #else
 template <class Output>
-using Nibbles = OfNibbles<IntoSums<Output>, DotSums>;
+using Nibbles = OfNibbles<BytesIntoSums<Output>, DotSums>;
 #endif
 
 #define TERCEL_DOT(name) (kUnsignedInputs ? "unsigned_dot_" name : "dot_" name)
 constexpr int kRows = Math::Rows(kPanelVectors);
 constexpr Kernel kKernels[] = {
     GemmKernel<StoredInput, Requantizing>(TERCEL_DOT("int8"), Math::kDepth, kRows),
-    GemmKernel<DynamicInput, IntoSums<DequantizedOutput>>(TERCEL_DOT("dynamic"), Math::kDepth, kRows),
+    GemmKernel<DynamicInput, BytesIntoSums<DequantizedOutput>>(TERCEL_DOT("dynamic"), Math::kDepth, kRows),
     GemmKernel<StoredInput, Nibbles<QuantizedOutput>>(TERCEL_DOT("int4_int8"), Math::kDepth, kRows),
     GemmKernel<DynamicInput, Nibbles<DequantizedOutput>>(TERCEL_DOT("int4_dynamic"), Math::kDepth, kRows),
     GemmKernel<DynamicInput, OfNibbles<BlockProduct<DotSums>, DotSums>>(TERCEL_DOT("int4_blocks"), 4),

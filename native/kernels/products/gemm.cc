@@ -37,6 +37,7 @@ constexpr Kernel kKernels[] = {
     GemmKernel<Int8Input, OneRow<QuantizedOutput, I32, 2>>("gemv_int8", 2, 1, kRowPanelVectors),
     GemmKernel<PlainInput<int16_t>, OneRow<DequantizedOutput, I32, 2>>("gemv_dynamic", 2, 1,
                                                                        kRowPanelVectors),
+    {"few_rows", nullptr, "{}", kFewRows},
     {"gemm_matrix", nullptr, kGemmMatrixLayout},
     {"patch_axis", nullptr, kPatchAxisLayout},
     {"patch_zone", nullptr, kPatchZoneLayout},

@@ -1,18 +1,11 @@
 #include "kernels/products/byte_inputs.h"
 #include "kernels/products/outliers.h"
+#include "simd/rounding.h"
 
 namespace tercel::TERCEL_ISA {
 
 #ifdef TERCEL_HAS_OUTLIERS
 namespace {
-
-TERCEL_INLINE uint32_t LaneBits(I32 mask) {
-#ifdef TERCEL_ISA_AVX512
-  return _mm512_movepi32_mask((__m512i)mask);
-#else
-  return _mm256_movemask_ps((__m256)mask);
-#endif
-}
 
 // Of two items in a row, the first pairs share a sum of 16 bits, and so do the second.
 TERCEL_INLINE I32 OfPartners(I32 pairs) {

@@ -80,11 +80,9 @@ struct Direct : ProductOf<Output, Sum, true> {
   }
 };
 
-template <class Output>
+template <class Output, void kMultiply(const Panel&, const QuantizedOutput*) = MultiplyPanel>
 struct IntoSums : ProductOf<Output, I32, false> {
-  static TERCEL_INLINE void Multiply(const Panel& panel, const Output&) {
-    MultiplyPanel(panel, static_cast<const QuantizedOutput*>(nullptr));
-  }
+  static TERCEL_INLINE void Multiply(const Panel& panel, const Output&) { kMultiply(panel, nullptr); }
 };
 
 template <class Output, class Sum, int kBytes>

@@ -44,7 +44,8 @@ struct Panel {
   Int start_stride_bytes;
   char* sums;  // if not null, the sums go here, densely, and not to the output
   Int pixel, column;
-  const char* row_terms;  // for products of bytes: if not null, a vector for each row to take from its sums
+  // For products of bytes: if not null, a vector for each row to take from its sums.
+  const char* row_terms = nullptr;
   NarrowWeights narrow{};
   bool has_vnni = false;
 };

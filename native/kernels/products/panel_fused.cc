@@ -8,14 +8,7 @@
 namespace tercel::TERCEL_ISA {
 namespace {
 
-struct FusedPairMath : ItemMath<FusedPairMath, I32> {
-  template <int kVectors>
-  static TERCEL_INLINE void Accumulate(I32 (&sums)[kVectors], const char* item,
-                                       const I32 (&weights)[kVectors]) {
-    const I32 pair = SplatPair(item);
-    TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) AddFusedPairProducts(sums[v], pair, weights[v]);
-  }
-};
+struct FusedPairMath : IntegerMath<FusedPairMath, AddFusedPairProducts> {};
 
 }  // namespace
 

@@ -3,14 +3,7 @@
 namespace tercel::TERCEL_ISA {
 namespace {
 
-struct PairMath : ItemMath<PairMath, I32> {
-  template <int kVectors>
-  static TERCEL_INLINE void Accumulate(I32 (&sums)[kVectors], const char* item,
-                                       const I32 (&weights)[kVectors]) {
-    const I32 pair = SplatPair(item);
-    TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) AddPairProducts(sums[v], pair, weights[v]);
-  }
-
+struct PairMath : IntegerMath<PairMath, AddPairProducts> {
 #ifdef TERCEL_ISA_NEON
   template <int kLane, int kColumn, int kRows, int kVectors>
   static TERCEL_INLINE void AccumulateLane(I32 (&tile)[kRows][kVectors], I32 weights,

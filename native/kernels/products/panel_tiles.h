@@ -116,6 +116,17 @@ struct ItemMath {
   }
 };
 
+// For integers, of which an item holds several. `kAdd` takes a sum, that item in every lane, and weights.
+template <class Math, void kAdd(I32&, I32, I32)>
+struct IntegerMath : ItemMath<Math, I32> {
+  template <int kVectors>
+  static TERCEL_INLINE void Accumulate(I32 (&sums)[kVectors], const char* item,
+                                       const I32 (&weights)[kVectors]) {
+    const I32 values = SplatPair(item);
+    TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) kAdd(sums[v], values, weights[v]);
+  }
+};
+
 // Does `tiles` tiles from row `row` on.
 template <class Math, int kVectors, int kRows, class Output>
 __attribute__((noinline)) void MultiplyTiles(const Panel& panel, const Output* output, Int row, Int tiles,

@@ -38,7 +38,6 @@ from tercel.plan.builder import Word
 from tercel.plan.memory import ALIGNMENT, Ref
 
 _BLOCK_KIB = 128  # of a panel, multiplied by all the rows of a band before the next is touched
-_FEW_ROWS = 4  # unpack integer weights in registers
 _UNPACKED_BLOCK_KIB = 32  # it is written, and then read by each tile
 _SMALL_BAND_PIXELS = 96
 _LARGE_BAND_PIXELS = 512
@@ -267,7 +266,8 @@ def add_product(work: CpuWork, product: Product, remark: str) -> None:
     if chosen.is_one_block or chosen.has_outliers:
         block_depth = len(runs.offsets) * round_up(run_items, 4)
     elif chosen.unpacks:
-        in_registers = value_bytes < 4 and hint(geometry.y.output * geometry.x.output) <= _FEW_ROWS
+        few_rows = work.isa.kernels["few_rows"].tile_rows
+        in_registers = value_bytes < 4 and hint(geometry.y.output * geometry.x.output) <= few_rows
         block_depth = _block_depth(work, panels, depth, _BLOCK_KIB if in_registers else _UNPACKED_BLOCK_KIB) // 4 * 4
     else:
         is_one_row = surely_equal(geometry.y.output * geometry.x.output, 1)
