@@ -55,7 +55,11 @@ def test_sound_models_agree(build):
 @pytest.mark.parametrize("build", [stateful, not_finite, indexed, quantized])
 def test_a_planted_fault_is_reported(build, monkeypatch, capsys, tmp_path):
     honest = session.Session.run
-    monkeypatch.setattr(session.Session, "run", lambda s, x: [y * (0.9 if s.reports else 1) for y in honest(s, x)])
+
+    def faulty(self, feed):
+        return [(y * 0.9).astype(y.dtype) if self.reports else y for y in honest(self, feed)]
+
+    monkeypatch.setattr(session.Session, "run", faulty)
     (tmp_path / "model").write_bytes(model(build).content)
     assert command.run(parse_arguments(["compare", str(tmp_path / "model"), "--seconds", "0.01"])) == 1
     assert "DISAGREE" in capsys.readouterr().out

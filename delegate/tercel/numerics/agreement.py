@@ -75,6 +75,13 @@ def judge(name: str, ours: Sequence[Array], witnesses: Sequence[Sequence[Array]]
     )
 
 
+def signal_and_noise(actual: Array, expected: Array) -> tuple[float, float]:
+    """Sums of squares, where the expected value is finite. A NaN there makes the noise infinite."""
+    finite = np.isfinite(expected)
+    signal = expected[finite].astype(np.float64)
+    return float(np.square(signal).sum()), float(np.square(distance(actual[finite], signal)).sum())
+
+
 def _judge_labels(name: str, values: Array, peers: list[Array]) -> OutputDifference:
     """Indices, truth values and strings are right or wrong: their distance means nothing."""
     strays = _mean(np.logical_and.reduce([values != peer for peer in peers]))

@@ -25,6 +25,12 @@ def covers(quantization: Quantization, shape: tuple[int, ...]) -> bool:
     return count == 1 or (axis >= 0 and shape[axis : axis + 1] == (count,) and len(quantization.zero_points) == count)
 
 
+def quantize(real: Array, scale: float, zero_point: int, dtype: str) -> Array:
+    """The nearest stored values, with ties to even, as a program gives them to a model."""
+    limits = np.iinfo(dtype)
+    return np.clip(np.rint(real.astype(np.float64) / scale) + zero_point, limits.min, limits.max).astype(dtype)
+
+
 def dequantize(stored: Array, quantization: Quantization) -> Array:
     """The real values, as float32."""
     values = stored.astype(np.float32)

@@ -35,9 +35,12 @@ SCHEMES = (
 _BY_OPERANDS = {(scheme.input, scheme.weights): scheme for scheme in SCHEMES}
 
 
-def scheme_for(source: str, weights: str) -> Scheme:
+def find_scheme(source: str, weights: str) -> Scheme | None:
     """From the types of a layer's input and weights. int4 weights are int8 ones of a smaller range."""
-    weights = "int8" if weights == "int4" else weights
-    if (source, weights) not in _BY_OPERANDS:
+    return _BY_OPERANDS.get((source, "int8" if weights == "int4" else weights))
+
+
+def scheme_for(source: str, weights: str) -> Scheme:
+    if not (scheme := find_scheme(source, weights)):
         raise ValueError(f"no arithmetic multiplies {source} values by {weights} weights")
-    return _BY_OPERANDS[source, weights]
+    return scheme

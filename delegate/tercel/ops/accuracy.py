@@ -4,11 +4,12 @@ from tercel.graph.ir import Node
 from tercel.graph.types import STEPPED_TYPES
 from tercel.numerics.contract import STEPS
 from tercel.ops.builtins import CONTROL_FLOW
-from tercel.ops.operator import OPERATORS, Trait, has_trait
+from tercel.ops.operator import OPERATORS, Trait, has_trait, operands_of
 
 _SUMMING = ("ADD_N", "AVERAGE_POOL_2D", "MEAN", "RFFT2D", "SUM")  # besides the products
 PASS_OVER_NAN = ("ARG_MAX", "ARG_MIN", "REDUCE_MAX", "REDUCE_MIN")
 MAY_USE_WINOGRAD = ("CONV_2D", "TRANSPOSE_CONV")
+KEEPS_SCALE = Trait.MOVES | Trait.PICKS | Trait.POOLING | Trait.RESIZE  # that of its one quantized input
 UNPACKING = ("DEQUANTIZE", "DENSIFY")  # what these make of a constant counts as weights
 CALL_SUBGRAPHS = (*CONTROL_FLOW, "STABLEHLO_CASE", "STABLEHLO_COMPOSITE", "STABLEHLO_WHILE")
 
@@ -16,6 +17,11 @@ CALL_SUBGRAPHS = (*CONTROL_FLOW, "STABLEHLO_CASE", "STABLEHLO_COMPOSITE", "STABL
 def multiplies(op: str) -> bool:
     """Whether it is a convolution or a matrix product."""
     return op in OPERATORS and OPERATORS[op].multiply_adds is not None
+
+
+def is_layer(node: Node) -> bool:
+    """Whether it has weights, or is a product of two computed tensors."""
+    return operands_of(node.op) is not None or has_trait(node, Trait.PRODUCT)
 
 
 def rounds_as_stock(node: Node) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tercel.graph.ir import Node
-from tercel.numerics.schemes import Arithmetic, Scheme, scheme_for
+from tercel.numerics.schemes import Arithmetic, Scheme, find_scheme, scheme_for
 from tercel.ops.operator import Trait, has_trait
 
 READS_ONE_SCALE = "reads_one_scale"
@@ -24,5 +24,6 @@ def loses_its_scales(node: Node) -> bool:
 
 
 def is_dynamic_range(node: Node) -> bool:
-    """The node has integer weights and a float input, which it quantizes as it runs. Its types must have a form."""
-    return has_trait(node, Trait.PRODUCT) and scheme_of(node).rounds_input
+    """The node has integer weights and a float input, which it quantizes as it runs."""
+    scheme = has_trait(node, Trait.PRODUCT) and find_scheme(node.input(0).dtype, node.input(1).dtype)
+    return bool(scheme and scheme.rounds_input)

@@ -12,7 +12,7 @@ from tercel.base.errors import TercelError
 from tercel.base.files import FilePath
 from tercel.base.machine.cores import allowed_cores
 from tercel.commands.compare.flags import CALLS, FEWEST_CALLS
-from tercel.commands.compare.sides import Side, differences
+from tercel.commands.compare.sides import Calls, Side, differences
 from tercel.commands.compare.streaming import StreamRace, StreamSummary
 from tercel.graph.constant import Array
 from tercel.harness.data.sizes import Shapes, has_range
@@ -176,7 +176,8 @@ def _race(jobs: Sequence[Job], seconds: float, progress: Progress) -> list[_Pair
         progress("running tercel", done + 0.05 / len(jobs))
         ours = _start(job.delegated, feeds)
         progress("running TFLite's builtin kernels", done + 0.1 / len(jobs))
-        return _Pair(stock, ours, differences(job, stock, ours, lambda session: session.run_each(feeds)))
+        calls = Calls(feeds[0], lambda session: session.run_each(feeds))
+        return _Pair(stock, ours, differences(job, stock, ours, calls))
 
     pairs = [check(job, 0.15 * position / len(jobs)) for position, job in enumerate(jobs)]
     sides = [side for pair in pairs for side in (pair.stock, pair.ours)]
@@ -194,7 +195,7 @@ def _race_on_stream(jobs: Sequence[Job], seconds: float, calls: int, progress: P
     race.run_first_pass(progress)
     progress("running TFLite's builtin kernels", 0.5)
     both = list(zip(race.sides[::2], race.sides[1::2], strict=True))
-    outputs = [differences(jobs[0], stock, ours, race.replay) for stock, ours in both]
+    outputs = [differences(jobs[0], stock, ours, race.calls()) for stock, ours in both]
     race.run_warm(seconds, progress)
     return [_Pair(*both[job], outputs[job], race.summary(job)) for job in range(len(jobs))]
 

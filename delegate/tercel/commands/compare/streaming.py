@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tercel.commands.compare.sides import Results, Side
+from tercel.commands.compare.sides import Calls, Results, Side
 from tercel.graph.ir import Shape
 from tercel.harness.data.feeds import bounds
 from tercel.harness.data.sizes import has_range
@@ -77,7 +77,10 @@ class StreamRace:
         for side, times in zip(self.sides, np.concatenate(turns, axis=1), strict=True):
             side.rounds = [each.tolist() for each in np.array_split(times, MIN_ROUNDS)]
 
-    def replay(self, session: Session) -> Results:
+    def calls(self) -> Calls:
+        return Calls(self._stream.feed(self._checked[-1]), self._replay)
+
+    def _replay(self, session: Session) -> Results:
         results: Results = []
         for call in range(self._stream.first_pass):
             self._call(session, call, self._stream.feed(call), results)

@@ -4,6 +4,7 @@ Each layer's own noise is added to the float model in turn. A drop in one tensor
 layer may ignore the noise, or depend on a small part that it drowns.
 """
 
+import functools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -13,13 +14,14 @@ import numpy as np
 from tercel.commands.precision.float_original import Counterpart, FloatOriginal, may_be_folded
 from tercel.graph.constant import Array
 from tercel.graph.editor import Editor
-from tercel.graph.ir import Node
-from tercel.graph.types import STORED_RANGES
+from tercel.graph.ir import Node, Tensor
 from tercel.harness.parts import parts_of_outputs
 from tercel.harness.probe import Probe, Values, indices
 from tercel.harness.session import Session
-from tercel.ops.accuracy import converts
-from tercel.ops.operator import Trait, has_trait, operands_of
+from tercel.numerics.agreement import signal_and_noise
+from tercel.numerics.quantization import quantize
+from tercel.ops.accuracy import KEEPS_SCALE, converts, is_layer
+from tercel.ops.operator import Trait, has_trait
 from tercel.tflite.writer import isolate_subgraph
 
 
@@ -34,10 +36,8 @@ class Blame:
 
 def _stored(probe: Probe, index: int, real: Array) -> Array:
     tensor = probe.graph.tensors[index]
-    if step := probe.step(index):
-        limits = STORED_RANGES.get(tensor.dtype, (-math.inf, math.inf))
-        real = np.clip(np.rint(real / step) + tensor.affine.zero_point, *limits)
-    return real.astype(tensor.dtype)
+    step = probe.step(index)
+    return quantize(real, step, tensor.affine.zero_point, tensor.dtype) if step else real.astype(tensor.dtype)
 
 
 def _harm(original: FloatOriginal, points: list[int]) -> Callable[[int, Array], float]:
@@ -63,20 +63,15 @@ def _harm(original: FloatOriginal, points: list[int]) -> Callable[[int, Array], 
     def harm(index: int, noise: Array) -> float:
         noises = (silence | {index: noise.astype(np.float32)}).values()
         ratios = [0.0]
-        for got, wanted, pieces in zip(
-            (Session(model) if is_stateful else session).run([*feed, *noises]), clean, parts, strict=True
-        ):
+        results = (Session(model) if is_stateful else session).run([*feed, *noises])
+        for got, wanted, pieces in zip(results, clean, parts, strict=True):
             if got.shape == wanted.shape and got.dtype.kind in "biuf":
-                for places in [piece.places for piece in pieces] or [np.isfinite(wanted)]:
-                    signal = wanted[places].astype(np.float64)
-                    ratios.append(float(np.square(got[places] - signal).sum() / (np.square(signal).sum() + 1e-30)))
-        return float(np.nanmax(ratios))
+                for places in [piece.places for piece in pieces] or [np.ones(wanted.shape, bool)]:
+                    signal, error = signal_and_noise(got[places], wanted[places])
+                    ratios.append(error / (signal + 1e-30))
+        return max(filter(math.isfinite, ratios))
 
     return harm
-
-
-def _is_layer(node: Node) -> bool:
-    return operands_of(node.op) is not None or has_trait(node, Trait.PRODUCT)
 
 
 def _layer_of(editor: Editor, node: Node | None, op: str) -> Node | None:
@@ -89,13 +84,18 @@ def _layer_of(editor: Editor, node: Node | None, op: str) -> Node | None:
 
 def _readers(editor: Editor, index: int) -> list[Node]:
     """The next layers with weights, through operators that keep the tensor's scale. Other readers are as they are."""
-    found = []
-    for node in editor.users(editor.graph.tensors[index]):
-        if has_trait(node, Trait.MOVES | Trait.PICKS | Trait.POOLING | Trait.RESIZE | Trait.JOINS):
-            found += [each for tensor in node.outputs for each in _readers(editor, tensor.index)] or [node]
-        elif not has_trait(node, Trait.READS_SHAPE):
-            found.append(node)
-    return found
+
+    @functools.cache  # paths may part and join again many times
+    def after(tensor: Tensor) -> dict[Node, None]:
+        found: dict[Node, None] = {}
+        for node in editor.users(tensor):
+            if has_trait(node, KEEPS_SCALE | Trait.JOINS):
+                found |= {each: None for output in node.outputs for each in after(output)} or {node: None}
+            elif not has_trait(node, Trait.READS_SHAPE):
+                found[node] = None
+        return found
+
+    return list(after(editor.graph.tensors[index]))
 
 
 def find_blame(original: FloatOriginal, ours: Probe, kept: Values, matches: Mapping[int, Counterpart]) -> Blame | None:
@@ -108,7 +108,7 @@ def find_blame(original: FloatOriginal, ours: Probe, kept: Values, matches: Mapp
     # An operator that only passes rounded values on would be blamed for its input's noise.
     for t in floats.keys() & nodes.keys():
         source = nodes[t].input() if nodes[t].inputs else None
-        is_same = source and source.quantization == nodes[t].output.quantization and not _is_layer(nodes[t])
+        is_same = source and source.quantization == nodes[t].output.quantization and not is_layer(nodes[t])
         if nodes[t].op == "DEQUANTIZE" or (is_same and not has_trait(nodes[t], Trait.FUNCTION | Trait.JOINS)):
             del noises[t]
     noises = {t: noise for t, noise in noises.items() if noise.any() and np.isfinite(noise).all()}
@@ -123,7 +123,7 @@ def find_blame(original: FloatOriginal, ours: Probe, kept: Values, matches: Mapp
     is_rounding = harm(other, ours.real(worst, exact[worst]) - original.values[other]) > harms[worst] / 4
     readers = _readers(editor, other) if is_rounding else []
     # A light operator in front of float layers stays float by itself.
-    layers = [maker, *readers] if maker and (_is_layer(maker) or not readers) else [*readers, *filter(None, [maker])]
+    layers = [maker, *readers] if maker and (is_layer(maker) or not readers) else [*readers, *filter(None, [maker])]
     if not layers or not harms[worst]:
         return None
     first, skip = layers[0], sorted({layer.index for layer in layers})

@@ -1,23 +1,22 @@
 """Where a model's numbers go wrong: each tensor's statistics, and its error against TFLite's reference kernels."""
 
 import contextlib
-import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tercel.base.files import FilePath
 from tercel.commands.precision.blame import Blame, find_blame
-from tercel.commands.precision.bounds import Contract, Verdict
 from tercel.commands.precision.dump import file_name, write_dump
 from tercel.commands.precision.float_original import Counterpart, FloatOriginal
 from tercel.commands.precision.fused_steps import GroupJudge, GroupPrecision, stored_tensors
 from tercel.commands.precision.tensor_statistics import Statistics, statistics
 from tercel.graph.ir import Shape
+from tercel.harness.contract import Contract, Verdict, on_demand
 from tercel.harness.data.sizes import Shapes
 from tercel.harness.job import QUIET, Job
-from tercel.harness.probe import Probe, Values, indices
+from tercel.harness.probe import Probe, indices
 from tercel.harness.runtime import OnRuntime
-from tercel.harness.session import BUILTIN, REFERENCE, STOCK, RunError
+from tercel.harness.session import RunError
 from tercel.reports.profile.rows import TFLITE
 from tercel.tflite.model import Model
 
@@ -94,21 +93,11 @@ def precision(
         counterparts = in_float.counterparts(kept)
         with contextlib.suppress(RunError):  # the ratios stand without it
             blame = find_blame(in_float, probe, kept, counterparts)
-    kernels, reference = _run_reference(probe, feed)
-    contract = Contract(
-        probe,
-        reference,
-        stock=_on_demand(lambda: probe.run(reference, every, cuts=every).values),
-        exact=_on_demand(
-            lambda: probe.run(reference, every, cuts=every, options=quiet | {"backends": "CpuRef"}).values
-        ),
-    )
-    alone = probe.run(reference, every, cuts=every, options=quiet)
-    layers = {tensor: contract.check(tensor, alone, index in plan.backends) for tensor, index in every.items()}
-    del alone
+    contract = Contract(probe, feed, quiet)
+    reference, layers = contract.reference, contract.layers(plan.backends)
     groups = GroupJudge(probe, plan, reference, contract, layers)
     fused_steps = groups.fused_steps(quiet)
-    outputs = groups.outputs(kept, _on_demand(lambda: probe.run(feed, ()).values))
+    outputs = groups.outputs(kept, on_demand(lambda: probe.run(feed, ()).values))
     stored = stored_tensors(probe, plan)
 
     def row(tensor: int) -> TensorPrecision:
@@ -142,7 +131,7 @@ def precision(
     }
     return Precision(
         model=job.model.name,
-        reference=kernels,
+        reference=contract.kernels,
         within_bounds=fault is None,
         first_fault=fault,
         tensors=rows,
@@ -153,27 +142,6 @@ def precision(
         dump=None if dump is None else write_dump(dump, files),
         blame=blame,
     )
-
-
-def _run_reference(probe: Probe, feed: Values) -> tuple[str, Values]:
-    """Older runtimes lack some reference kernels, and some custom operators exist only in XNNPACK."""
-    for name, kernels in (("reference", REFERENCE), ("builtin", BUILTIN)):
-        with contextlib.suppress(RunError):
-            return name, probe.run(feed, probe.producers, kernels=kernels).values
-    return "stock", probe.run(feed, probe.producers, kernels=STOCK).values
-
-
-def _on_demand(run: Callable[[], Values]) -> Callable[[], Values]:
-    """A further witness, which has nothing to say if it cannot run the model."""
-
-    @functools.cache
-    def values() -> Values:
-        try:
-            return run()
-        except RunError:
-            return {}
-
-    return values
 
 
 def _first_fault(

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from tercel.commands.precision.bounds import Contract, Verdict, disagreement
 from tercel.graph.constant import Array
 from tercel.graph.types import TYPES
+from tercel.harness.contract import Contract, Verdict, disagreement
 from tercel.harness.probe import Probe, Run, Values, indices
 from tercel.numerics.contract import largest_difference
 from tercel.ops.accuracy import CALL_SUBGRAPHS

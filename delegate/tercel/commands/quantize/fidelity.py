@@ -12,6 +12,7 @@ from tercel.harness.data.feeds import with_type
 from tercel.harness.job import Job
 from tercel.harness.parts import Part
 from tercel.harness.session import Feed
+from tercel.numerics.agreement import signal_and_noise
 from tercel.tflite.model import Model
 
 # Under the first, the noise is a third of the signal. The second is without the mean, which says nothing of the input.
@@ -85,15 +86,13 @@ class Tally:
         if expected.dtype.kind not in "biuf" or actual.shape != expected.shape:  # as when fewer boxes are found
             self.noise += 0 if np.array_equal(actual, expected) else math.inf
             return
-        finite = np.isfinite(expected)
-        reference = expected[finite].astype(np.float64)
-        self.signal += float(np.square(reference).sum())
-        self._total, self._count = self._total + float(reference.sum()), self._count + reference.size
+        signal, noise = signal_and_noise(actual, expected)
+        self.signal, self.noise = self.signal + signal, self.noise + noise
+        finite = expected[np.isfinite(expected)]
+        self._total, self._count = self._total + float(finite.sum(dtype=np.float64)), self._count + finite.size
         for part, tally in self._parts:
             if part.places.shape == expected.shape:
                 tally.add(actual[part.places], expected[part.places])
-        noise = float(np.square(actual[finite] - reference).sum())
-        self.noise += math.inf if math.isnan(noise) else noise
         if class_count(expected):
             same = top_classes(actual) == top_classes(expected)
             self._same += int(same.sum())

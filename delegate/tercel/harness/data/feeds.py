@@ -16,6 +16,7 @@ from tercel.graph.ir import Shape
 from tercel.harness.data.samples import Picture, read_sample
 from tercel.harness.data.sizes import MAX_SIZE, Shapes, Size, Sizes, has_range, is_shape, read_range, spell_shape
 from tercel.harness.session import Feed, Port
+from tercel.numerics.quantization import quantize
 
 Value = TypeVar("Value")
 
@@ -137,8 +138,9 @@ def with_type(array: Array, port: Port) -> Array:
         raise TercelError(f"{port.alias!r} takes {port.dtype.name}, not {array.dtype.name}")
     with np.errstate(all="ignore"):
         if kind == "f" and port.scale and port.dtype.kind in "iu":
-            limits = np.iinfo(port.dtype)
-            array = np.clip(np.rint(array.astype(np.float64) / port.scale) + port.zero_point, limits.min, limits.max)
+            if np.isnan(array).any():
+                raise TercelError(f"{port.alias!r} takes {port.dtype.name}, which cannot hold NaN")
+            return quantize(array, port.scale, port.zero_point, port.dtype.name)
         converted = array.astype(port.dtype)
     if port.dtype.kind in "biu" and not np.array_equal(converted, array):
         raise TercelError(f"{port.alias!r} takes {port.dtype.name}, which cannot hold these {array.dtype.name} values")

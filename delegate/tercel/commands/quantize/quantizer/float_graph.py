@@ -1,6 +1,6 @@
 """The subgraph to quantize. Its operators are merged first, since every tensor that is left is rounded to 8 bits."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,6 +17,19 @@ from tercel.tflite.tables import too_new
 from tercel.tflite.writer import replace_subgraph
 
 
+@dataclass(frozen=True)
+class Layer:
+    index: int  # of the operator in the float model
+    op: str
+    name: str  # its output tensor's
+    weights: int  # how many
+
+
+@dataclass(frozen=True)
+class FloatLayer(Layer):
+    reason: str
+
+
 class FloatGraph:
     """In `graph`, weights that DEQUANTIZE or DENSIFY unpack are plain constants."""
 
@@ -26,7 +39,7 @@ class FloatGraph:
         self.model, self.subgraph = model, model.subgraph_of(signature)
         self.graph = graph = model.graph(self.subgraph)
         _refuse_quantized(model.name, graph)
-        self.stored_nodes = list(graph.nodes)
+        self._stored_nodes = list(graph.nodes)
         for tensor in floats([*graph.inputs, *(each for each in graph.tensors if each.is_variable)]):
             tensor.constant = None
         self._unpackers: list[Node] = []
@@ -38,6 +51,11 @@ class FloatGraph:
         fold_with_activations(editor, ops_with(Trait.WEIGHTED), USUAL_MASK)
         editor.finish()
         graph.nodes.sort(key=lambda node: node.index)  # a layer keeps its place
+
+    def layer(self, node: Node, weights: list[Tensor]) -> Layer:
+        """As the file has it, before anything was folded into it."""
+        stored = self._stored_nodes[node.index]
+        return Layer(node.index, stored.op, stored.output.name if stored.outputs else "", sum(t.size for t in weights))
 
     def write(self, nodes: list[Node], inputs: list[Tensor], outputs: list[Tensor]) -> bytes:
         """The file with these in the subgraph. Weights that stay in float stay packed too."""

@@ -6,13 +6,13 @@ from typing import TypeGuard
 
 from tercel.graph.ir import Node, Tensor
 from tercel.graph.types import STORED_RANGES
+from tercel.ops.accuracy import is_layer
 from tercel.ops.conditions import CLAMPS_AND_OPERATORS
-from tercel.ops.operator import Trait, has_trait, operands_of
+from tercel.ops.operator import Trait, has_trait
 
 LOWEST, HIGHEST = STORED_RANGES["int8"]
 STEPS = HIGHEST - LOWEST
 USUAL_MASK = 1e4  # from here on, a constant may stand for infinity
-KEEPS_SCALE = Trait.MOVES | Trait.PICKS | Trait.POOLING | Trait.RESIZE  # that of its one float input
 
 _BY_VERSION = {
     1: "ELU EXPAND_DIMS GATHER_ND HARD_SWISH LEAKY_RELU PRELU RELU_0_TO_1 RELU_N1_TO_1 RESHAPE SELECT_V2 SQUEEZE",
@@ -77,4 +77,4 @@ def largest_factor(node: Node) -> int:
 def is_heavy(node: Node) -> bool:
     """Whether int8 saves enough time or bytes here to pay for a QUANTIZE and a DEQUANTIZE."""
     is_table = node.op == "GATHER" and node.input().constant is not None
-    return operands_of(node.op) is not None or has_trait(node, Trait.PRODUCT) or is_table
+    return is_layer(node) or is_table

@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Collection
-from dataclasses import dataclass
 
 from tercel.base.errors import TercelError
 from tercel.commands.quantize.quantizer.assembly import Assembly
 from tercel.commands.quantize.quantizer.calibration import Calibration, Feeds, calibrate
-from tercel.commands.quantize.quantizer.float_graph import FloatGraph
-from tercel.commands.quantize.quantizer.operators import KEEPS_SCALE, constants, floats, is_float, largest_factor
+from tercel.commands.quantize.quantizer.float_graph import FloatGraph, FloatLayer, Layer
+from tercel.commands.quantize.quantizer.operators import constants, floats, is_float, largest_factor
 from tercel.commands.quantize.quantizer.scales import Scales
 from tercel.commands.quantize.quantizer.selection import (
     Reasons,
@@ -22,23 +21,11 @@ from tercel.commands.quantize.quantizer.selection import (
 from tercel.commands.quantize.quantizer.weights import Rounded, round_layer
 from tercel.commands.quantize.settings import DEFAULT_METHOD, DEFAULT_PERCENTILE
 from tercel.graph.ir import Node
+from tercel.ops.accuracy import KEEPS_SCALE
 from tercel.ops.operator import Trait, fixed_output_of, has_trait, operands_of
 from tercel.tflite.model import Model
 
 _LEAST_TABLE_STEP = 1e-6
-
-
-@dataclass(frozen=True)
-class Layer:
-    index: int  # of the operator in the float model
-    op: str
-    name: str  # its output tensor's
-    weights: int  # how many
-
-
-@dataclass(frozen=True)
-class FloatLayer(Layer):
-    reason: str
 
 
 class Quantizer:
@@ -94,9 +81,9 @@ class Quantizer:
         return [FloatLayer(**vars(self._layer(node)), reason=reasons[node]) for node in nodes]
 
     def _layer(self, node: Node) -> Layer:
-        stored, operands = self._source.stored_nodes[node.index], operands_of(node.op)
-        count = sum(t.size for t in constants(node) if not operands or t is node.input(operands.weights))
-        return Layer(node.index, stored.op, stored.output.name if stored.outputs else "", count)
+        operands = operands_of(node.op)
+        weights = [t for t in constants(node) if not operands or t is node.input(operands.weights)]
+        return self._source.layer(node, weights)
 
     def _given_reasons(self, skip: Collection[int]) -> Reasons:
         nodes = float_operators(self._graph)

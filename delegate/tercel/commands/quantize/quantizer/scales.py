@@ -9,7 +9,6 @@ import numpy as np
 from tercel.commands.quantize.quantizer.calibration import Range, hull
 from tercel.commands.quantize.quantizer.operators import (
     HIGHEST,
-    KEEPS_SCALE,
     LOWEST,
     STEPS,
     activations,
@@ -21,6 +20,7 @@ from tercel.graph.constant import Array
 from tercel.graph.editor import Editor
 from tercel.graph.ir import Graph, Node, Tensor
 from tercel.graph.types import STORED_RANGES
+from tercel.ops.accuracy import KEEPS_SCALE
 from tercel.ops.operator import FIXED_INT16_SCALE, Trait, fixed_output_of, has_trait
 
 _LEAST_WIDTH = 1e-12  # a tensor within it counts as all zeros

@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from tercel.base.errors import TercelError
-from tercel.commands.quantize.quantizer.float_graph import FloatGraph
+from tercel.commands.quantize.quantizer.float_graph import FloatGraph, FloatLayer, Layer
 from tercel.commands.quantize.quantizer.operators import is_float
-from tercel.commands.quantize.quantizer.quantizer import FloatLayer, Layer
 from tercel.graph.constant import Array, Constant
 from tercel.graph.ir import Node, Quantization, Tensor
 from tercel.graph.narrow import int4_constant, pack_int4
+from tercel.graph.types import TYPES
 from tercel.ops.operator import filter_axis, operands_of
 from tercel.tflite.model import Model
 
@@ -31,7 +31,7 @@ def _position(node: Node) -> int | None:
 
 def _rounded(rows: Array, dtype: str, in_halves: bool) -> tuple[Array, Array]:
     """With a symmetric scale for each row."""
-    low, high = (-8, 7) if dtype == "int4" else (-127, 127)
+    low, high = TYPES[dtype].range if dtype == "int4" else (-127, 127)
     whole = np.maximum(rows.max(1, keepdims=True) / high, rows.min(1, keepdims=True) / low)
 
     def steps(scales: Array) -> Array:
@@ -90,8 +90,7 @@ class WeightQuantizer:
         return self._source.write(nodes, list(graph.inputs), list(graph.outputs))
 
     def _layer(self, node: Node) -> Layer:
-        stored = self._source.stored_nodes[node.index]
-        return Layer(node.index, stored.op, stored.output.name, node.input(self._positions[node]).size)
+        return self._source.layer(node, [node.input(self._positions[node])])
 
     def _obstacle(self, node: Node) -> str | None:
         weights = node.input(self._positions[node])

@@ -1,7 +1,9 @@
 """Holds one operator's result against the numerical contract in docs/numerics.md."""
 
+import contextlib
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +12,7 @@ from tercel.graph.constant import Array
 from tercel.graph.ir import Node, Tensor
 from tercel.graph.types import STEPPED_TYPES
 from tercel.harness.probe import Probe, Run, Values, indices
+from tercel.harness.session import BUILTIN, REFERENCE, STOCK, RunError
 from tercel.numerics.agreement import judge
 from tercel.numerics.contract import (
     DENORMAL,
@@ -40,25 +43,56 @@ class Verdict:
     note: str = ""  # why an error over the bound is no fault
 
 
-class Contract:
-    """`stock` and `exact` give the same operators' results on XNNPACK and on CpuRef. They are asked only if needed."""
+def on_demand(run: Callable[[], Values]) -> Callable[[], Values]:
+    """A further witness, which has nothing to say if it cannot run the model."""
 
-    def __init__(
-        self, probe: Probe, reference: Values, stock: Callable[[], Values], exact: Callable[[], Values]
-    ) -> None:
-        self._probe, self._reference, self._stock, self._exact = probe, reference, stock, exact
+    @functools.cache
+    def values() -> Values:
+        try:
+            return run()
+        except RunError:
+            return {}
+
+    return values
+
+
+def _run_reference(probe: Probe, feed: Values) -> tuple[str, Values]:
+    """Older runtimes lack some reference kernels, and some custom operators exist only in XNNPACK."""
+    for name, kernels in (("reference", REFERENCE), ("builtin", BUILTIN)):
+        with contextlib.suppress(RunError):
+            return name, probe.run(feed, probe.producers, kernels=kernels).values
+    return "stock", probe.run(feed, probe.producers, kernels=STOCK).values
+
+
+class Contract:
+    """Runs the reference kernels once. The same operators run on XNNPACK and on CpuRef only if that is needed."""
+
+    def __init__(self, probe: Probe, feed: Values, options: Mapping[str, object]) -> None:
+        self._probe, self._options = probe, options
+        self.kernels, self.reference = _run_reference(probe, feed)
+        self._stock = on_demand(lambda: self._each_alone(None).values)
+        self._exact = on_demand(lambda: self._each_alone({**options, "backends": "CpuRef"}).values)
+
+    def layers(self, claimed: Container[int]) -> dict[int, Verdict]:
+        """By tensor. Only the `claimed` operators have a bound."""
+        alone = self._each_alone(self._options)
+        return {tensor: self.check(tensor, alone, index in claimed) for tensor, index in self._probe.producers.items()}
+
+    def _each_alone(self, options: Mapping[str, object] | None) -> Run:
+        every = self._probe.producers
+        return self._probe.run(self.reference, every, cuts=every, options=options)
 
     def unit(self, tensor: int) -> str:
         if self._probe.step(tensor):
             return "steps"
-        return "relative" if self._reference[tensor].dtype.kind in "fc" else "value"
+        return "relative" if self.reference[tensor].dtype.kind in "fc" else "value"
 
     def scale(self, tensor: int) -> float:
         """The size of the tensor's unit, in stored values."""
-        return (magnitude(self._reference[tensor]) or 1.0) if self.unit(tensor) == "relative" else 1.0
+        return (magnitude(self.reference[tensor]) or 1.0) if self.unit(tensor) == "relative" else 1.0
 
     def error(self, tensor: int, actual: Array) -> float:
-        return largest_difference(actual, self._reference[tensor]) / self.scale(tensor)
+        return largest_difference(actual, self.reference[tensor]) / self.scale(tensor)
 
     def check(self, tensor: int, run: Run, is_claimed: bool) -> Verdict:
         """In the run, each operator had the reference's inputs."""
@@ -82,18 +116,18 @@ class Contract:
 
     def _expected(self, tensor: int) -> Array:
         """Of the operator alone."""
-        node, reference = self._probe.graph.nodes[self._probe.producers[tensor]], self._reference[tensor]
+        node, reference = self._probe.graph.nodes[self._probe.producers[tensor]], self.reference[tensor]
         return self._stock().get(tensor, reference) if rounds_as_stock(node) else reference
 
     def _unrounded(self, node: Node) -> Array:
         """What a dynamic-range layer would give if it did not round its input."""
 
         def real(tensor: Tensor) -> Array:
-            values = tensor.value if tensor.constant else self._reference[tensor.index]
+            values = tensor.value if tensor.constant else self.reference[tensor.index]
             return dequantize(values, tensor.affine) if tensor.dtype in STEPPED_TYPES else values
 
         inputs = [tensor and Tensor.of(real(tensor)) for tensor in node.inputs]
-        layer = node.changed(inputs=inputs, outputs=[node.output.like(self._reference[node.output.index].shape)])
+        layer = node.changed(inputs=inputs, outputs=[node.output.like(self.reference[node.output.index].shape)])
         return evaluate(layer, [tensor.value if tensor else None for tensor in inputs])[0]
 
     def _bound(self, tensor: int, run: Run, rounds_otherwise: bool = False) -> float:
@@ -101,11 +135,11 @@ class Contract:
         if self.unit(tensor) != "relative":
             return float(STEPS if self.unit(tensor) == "steps" else 0)
         node, scale = self._probe.graph.nodes[self._probe.producers[tensor]], self.scale(tensor)
-        source = self._reference.get(node.input((operands_of(node.op) or Operands()).source).index)
+        source = self.reference.get(node.input((operands_of(node.op) or Operands()).source).index)
         largest_input = largest_float([source]) if source is not None and node.op in OPERATORS else 0
         tolerance = tolerance_of([step.kernel for step in run.steps.get(node.index, ())])
         whole_sum = rounds_otherwise or not rounds_as_stock(node)
-        bound = float_bound(node, self._reference[tensor], tolerance, largest_input, scale, whole_sum)
+        bound = float_bound(node, self.reference[tensor], tolerance, largest_input, scale, whole_sum)
         # The bound holds for one step of a sequence, whose time is the first axis or the second.
         if has_trait(node, Trait.RECURRENT) and source is not None and source.ndim > 2:
             bound *= max(source.shape[:-1])
@@ -115,7 +149,7 @@ class Contract:
         """The contract's exceptions, in which the reference kernel is not the oracle."""
         index = self._probe.producers[tensor]
         node, actual, expected = self._probe.graph.nodes[index], run.values[tensor], self._expected(tensor)
-        floats = [x for x in map(self._reference.get, indices(node.inputs)) if x is not None and x.dtype.kind == "f"]
+        floats = [x for x in map(self.reference.get, indices(node.inputs)) if x is not None and x.dtype.kind == "f"]
         gaps = errors(actual, expected)
         strays = actual.reshape(-1)[gaps > allowed]
         if node.op in PASS_OVER_NAN and any(np.isnan(x).any() for x in floats):
@@ -145,9 +179,9 @@ class Contract:
     def _excuse_detections(self, node: Node, run: Run, tensor: int, allowed: float) -> str:
         scores, count = indices(node.outputs[2:])
         used = run.values[scores] != 0
-        has_same_scores = np.array_equal(run.values[scores][used], self._reference[scores][used])
-        is_exact = largest_difference(run.values[tensor], self._exact().get(tensor, self._reference[tensor])) <= allowed
-        if is_exact and has_same_scores and run.values[count] == self._reference[count]:
+        has_same_scores = np.array_equal(run.values[scores][used], self.reference[scores][used])
+        is_exact = largest_difference(run.values[tensor], self._exact().get(tensor, self.reference[tensor])) <= allowed
+        if is_exact and has_same_scores and run.values[count] == self.reference[count]:
             return "TFLite leaves old values in unused rows, or orders equal scores in another way"
         return ""
 
