@@ -105,6 +105,16 @@ TERCEL_INLINE void AddPairProducts(I32& sum, I32 a, I32 b) {
   asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(sum), "=&x"(products) : "x"(a), "x"(b));
 }
 
+// Adds the products of the pair at `item`. Both come before their additions, which Zen 3 then spreads better
+// over its units. If GCC chose the two spare registers, it would spill.
+TERCEL_INLINE void AddPairProducts(I32 (&sums)[2], const char* item, const I32 (&b)[2]) {
+  asm("vbroadcastss %2, %%ymm14\n\tvpmaddwd %3, %%ymm14, %%ymm15\n\tvpmaddwd %4, %%ymm14, %%ymm14\n\t"
+      "vpaddd %%ymm15, %0, %0\n\tvpaddd %%ymm14, %1, %1"
+      : "+x"(sums[0]), "+x"(sums[1])
+      : "m"(*reinterpret_cast<const char (*)[4]>(item)), "x"(b[0]), "x"(b[1])
+      : "xmm14", "xmm15");
+}
+
 TERCEL_INLINE I8 Narrow(I32 a, I32 b, I32 c, I32 d, I16 zero_point) {
   const __m256i first = _mm256_adds_epi16(_mm256_packs_epi32((__m256i)a, (__m256i)b), (__m256i)zero_point);
   const __m256i second = _mm256_adds_epi16(_mm256_packs_epi32((__m256i)c, (__m256i)d), (__m256i)zero_point);

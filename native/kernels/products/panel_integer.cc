@@ -4,6 +4,13 @@ namespace tercel::TERCEL_ISA {
 namespace {
 
 struct PairMath : IntegerMath<PairMath, AddPairProducts> {
+#ifdef TERCEL_ISA_AVX2
+  using IntegerMath::Accumulate;
+  static TERCEL_INLINE void Accumulate(I32 (&sums)[2], const char* item, const I32 (&weights)[2]) {
+    AddPairProducts(sums, item, weights);
+  }
+#endif
+
 #ifdef TERCEL_ISA_NEON
   template <int kLane, int kColumn, int kRows, int kVectors>
   static TERCEL_INLINE void AccumulateLane(I32 (&tile)[kRows][kVectors], I32 weights,
