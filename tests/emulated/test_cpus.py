@@ -105,8 +105,6 @@ def test_every_kernel(corpus, tmp_path, cpu, isa):
     reached = {kernel for record in report["cases"].values() for kernel in record["kernels"]}
     excused = UNREACHED | (ONLY_WITHOUT_DOT | OF_BLOCKS if "dot_int8" in report["kernels"] else set())
     excused |= set() if cpu.has_litert else OF_BLOCKS
-    if cpu == CORTEX_A7 and isa == "auto":
-        excused.add("depthwise_narrow_strips_int8")  # one column wide there, and only tuning chooses it
     assert sorted(set(report["kernels"]) - reached - excused) == []
 
 

@@ -17,9 +17,7 @@ _POSITIONS = {"aarch64": ("i8mm", "dotprod", "neon"), "armv7l": ("neon",)}
 # The rows and the columns of a tile on each, for the first pattern that matches a kernel's name.
 _TILES = {
     r"depthwise_strips_float32": ((8, 4), (4, 4)),
-    r"depthwise_narrow_strips_float32": ((7, 4), (3, 4)),
     r"depthwise_strips_int8": ((4, 8), (2, 8)),
-    r"depthwise_narrow_strips_int8": ((3, 8), (1, 8)),
     r"depthwise_(single|pixels)_float32": ((1, 4), (1, 4)),
     r"depthwise_(single|pixels)_int\d+": ((1, 8), (1, 8)),
     r"depthwise_.*float32": ((8, 4), (4, 4)),

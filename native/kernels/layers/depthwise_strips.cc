@@ -90,8 +90,10 @@ struct Strips {
   }
 
   template <Extent kExtent>
-  static __attribute__((noinline)) void Sweep(const Strip<Item>& strip, const Output& output,
+  static __attribute__((noinline)) void Sweep(const Strip<Item>& shared_strip, const Output& shared_output,
                                               intptr_t channel, intptr_t end) {
+    const Strip<Item> strip = shared_strip;  // copies, which the stores cannot alias
+    const Output output = shared_output;
     for (; channel < end; channel += kChannels) {
       const Int count = kExtent == kSomeChannels ? (end - channel) % kChannels : kChannels;
       const char* bias =
@@ -110,6 +112,19 @@ struct Strips {
         if (++y == strip.rows) break;
       }
     }
+  }
+
+  // Returns the width.
+  static TERCEL_INLINE Int SweepChannels(Strip<Item>& strip, const Output& output, Int channels) {
+    const Int whole = channels - channels % kChannels;
+    strip.pixels = Min(strip.pixels, kWidth);
+    if (strip.pixels == kWidth && strip.first_column <= 1 && strip.end_column >= kInputs - 1) {
+      Sweep<kWhole>(strip, output, 0, whole);
+    } else {
+      Sweep<kSomeColumns>(strip, output, 0, whole);
+    }
+    if (whole < channels) Sweep<kSomeChannels>(strip, output, whole, channels);
+    return kWidth;
   }
 
   static TERCEL_INLINE Int StepsTo(Int distance, Int step) {
@@ -135,18 +150,18 @@ struct Strips {
     strip.pixel_stride = step * args.in_stride, strip.row_stride = args.width * strip.pixel_stride;
     strip.first_row = StepsTo(-top, step), strip.end_row = StepsTo(args.height - top, step);
     strip.rows = StepsTo(end_y - y, step), strip.out_row_stride = args.out_width;
-    const Int whole = args.channels - args.channels % kChannels, pixels = StepsTo(args.out_width - x, step);
-    for (strip.out_pixel = 0; strip.out_pixel < pixels; strip.out_pixel += kWidth) {
+    const Int pixels = StepsTo(args.out_width - x, step);
+    // Some strips are a column narrower, if that leaves no column idle.
+    const Int strips = DivideUp(pixels, kWidth), spare = strips * kWidth - pixels;
+    const Int wide_end = spare <= strips ? (strips - spare) * kWidth : pixels;
+    for (strip.out_pixel = 0; strip.out_pixel < pixels;) {
       const Int left = x + strip.out_pixel * step - args.pad_left;
       strip.offset = (top * args.width + left) * args.in_stride;
       strip.first_column = StepsTo(-left, step), strip.end_column = StepsTo(args.width - left, step);
       strip.pixels = pixels - strip.out_pixel;
-      if (strip.pixels >= kWidth && strip.first_column <= 1 && strip.end_column >= kInputs - 1) {
-        Sweep<kWhole>(strip, output, 0, whole);
-      } else {
-        Sweep<kSomeColumns>(strip, output, 0, whole);
-      }
-      if (whole < args.channels) Sweep<kSomeChannels>(strip, output, whole, args.channels);
+      strip.out_pixel += strip.out_pixel < wide_end
+                             ? SweepChannels(strip, output, args.channels)
+                             : Strips<Taps, kWidth - 1>::SweepChannels(strip, output, args.channels);
     }
   }
 
@@ -164,20 +179,16 @@ struct Strips {
   }
 };
 
-// `kLess` columns narrower than the registers allow.
-template <class Taps, int kLess>
+template <class Taps>
 constexpr Kernel Variant(const char* name) {
-  constexpr int kWidth = ((kRegisters == 32 ? 8 : 4) - kLess) / Taps::kVectors;
+  constexpr int kWidth = kRegisters / 4 / Taps::kVectors;
   return {name, Entry<DepthwiseArgs, Strips<Taps, kWidth>::Run>, kDepthwiseArgsLayout, kWidth,
           Taps::kVectors * kLanes};
 }
 
-// Images are often 7 times a power of two wide, which the narrower strips divide.
 constexpr Kernel kKernels[] = {
-    Variant<FloatTaps, 0>("depthwise_strips_float32"),
-    Variant<FloatTaps, 1>("depthwise_narrow_strips_float32"),
-    Variant<Int8Taps, 0>("depthwise_strips_int8"),
-    Variant<Int8Taps, 1>("depthwise_narrow_strips_int8"),
+    Variant<FloatTaps>("depthwise_strips_float32"),
+    Variant<Int8Taps>("depthwise_strips_int8"),
 };
 
 }  // namespace

@@ -147,10 +147,27 @@ class QuantizedOutput : public OutputMatrix<int8_t> {
         low_(int8_t(epilogue.low) - I8{}) {}
 
   // As FloatOutput::Write. Sums that are floats hold whole numbers, and still lack their offsets.
+  // All is narrowed before the first store, after which the compiler would load every member again.
   template <class Sum, int kRows, int kVectors>
   TERCEL_INLINE void Write(Sum (&tile)[kRows][kVectors], Int pixel, Int rows, Int column, Int columns) const {
-    columns == kVectors* kLanes ? Put<0>(tile, At(pixel, column), stride_, rows, column, kVectors * kLanes)
-                                : Put<0>(tile, At(pixel, column), stride_, rows, column, columns);
+    constexpr int kGroup = 4 / kVectors;  // the rows that are narrowed together
+    I32 steps[kRows][kVectors];
+    TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) {
+      TERCEL_UNROLL for (int r = 0; r < kRows; ++r) steps[r][v] = Requantize(tile[r][v], column + v * kLanes);
+    }
+    I8 bytes[(kRows + kGroup - 1) / kGroup];
+    TERCEL_UNROLL for (int first = 0; first < kRows; first += kGroup) {
+      const auto part = [&](int i) __attribute__((always_inline)) {
+        const bool exists = i < kGroup * kVectors && first + i / kVectors < kRows;
+        return exists ? steps[first + i / kVectors][i % kVectors] : steps[first][0];
+      };
+      const I8 narrow = Narrow(part(0), part(1), part(2), part(3), zero_point_);
+      bytes[first / kGroup] = narrow < low_ ? low_ : narrow;
+    }
+    int8_t* const to = At(pixel, column);
+    __builtin_expect(columns == kVectors * kLanes, true)
+        ? PutRows<0, kRows, kVectors>(bytes, to, stride_, rows, kVectors * kLanes)
+        : PutRows<0, kRows, kVectors>(bytes, to, stride_, rows, columns);
   }
 
  private:
@@ -163,31 +180,12 @@ class QuantizedOutput : public OutputMatrix<int8_t> {
     return RoundBelow(AsFloat(sum, column) * Load(scales_ + column), high_);
   }
 
-  // Narrows four vectors at a time, which are one or more rows from kRow on.
-  template <int kRow, class Sum, int kRows, int kVectors>
-  TERCEL_INLINE void Put(Sum (&tile)[kRows][kVectors], int8_t* to, Int stride, Int rows, Int column,
-                         Int columns) const {
+  template <int kRow, int kRows, int kVectors>
+  static TERCEL_INLINE void PutRows(const I8* bytes, int8_t* to, Int stride, Int rows, Int columns) {
     constexpr int kGroup = 4 / kVectors, kBytes = kVectors * kLanes;
-    I32 parts[4];
-    TERCEL_UNROLL for (int i = 0; i < 4; ++i) {
-      const int r = kRow + i / kVectors, v = i % kVectors;
-      parts[i] =
-          i < kGroup * kVectors && r < kRows ? Requantize(tile[r % kRows][v], column + v * kLanes) : parts[0];
-    }
-    I8 bytes = Narrow(parts[0], parts[1], parts[2], parts[3], zero_point_);
-    bytes = bytes < low_ ? low_ : bytes;
-    PutRows < 0,
-        kGroup<kRows - kRow ? kGroup : kRows - kRow, kBytes>(bytes, to, stride, rows - kRow, columns);
-    if constexpr (kRow + kGroup < kRows) {
-      if (kRow + kGroup < rows) Put<kRow + kGroup>(tile, to + kGroup * stride, stride, rows, column, columns);
-    }
-  }
-
-  template <int kRow, int kRows, int kBytes>
-  static TERCEL_INLINE void PutRows(I8 bytes, int8_t* to, Int stride, Int rows, Int columns) {
-    StoreBytes<kRow * kBytes, kBytes>(to, bytes, columns);
+    StoreBytes<kRow % kGroup * kBytes, kBytes>(to, bytes[kRow / kGroup], columns);
     if constexpr (kRow + 1 < kRows) {
-      if (kRow + 1 < rows) PutRows<kRow + 1, kRows, kBytes>(bytes, to + stride, stride, rows, columns);
+      if (kRow + 1 < rows) PutRows<kRow + 1, kRows, kVectors>(bytes, to + stride, stride, rows, columns);
     }
   }
 

@@ -9,7 +9,6 @@ from tercel.backends.cpu_acc.geometry import Axis, Geometry
 from tercel.backends.cpu_acc.movement.copies import Stride, add_copy
 from tercel.backends.cpu_acc.products.input_rounding import quantize_rows
 from tercel.backends.cpu_acc.work import CpuWork, even_size, sizes_near
-from tercel.base.rounding import divide_up
 from tercel.base.symbols import hint, smaller
 from tercel.graph.constant import Array, Constant, zero_padded
 from tercel.graph.ir import Node, Tensor
@@ -79,26 +78,21 @@ def _input_for_each_filter(work: CpuWork) -> tuple[Ref, int]:
 
 
 def _strip_kernel(work: CpuWork, geometry: Geometry) -> str | None:
-    """The one that wastes the least on the last strip, if any suits the window."""
-    y, x, kernels = geometry.y, geometry.x, work.isa.kernels
+    """None if it does not suit the window, or rows are faster."""
+    y, x, name = geometry.y, geometry.x, f"depthwise_strips_{work.node.input().dtype}"
     suits = (y.size, y.stride, y.dilation) == (x.size, x.stride, x.dilation) == (3, 1, x.dilation)
-    suits = suits and f"depthwise_strips_{work.node.input().dtype}" in kernels
+    suits = suits and name in work.isa.kernels
     if not suits or x.before >= x.span or x.output <= 2 or not work.options.allows("depthwise-strips"):
         return None
-    # Strips save a third with AVX-512 and nothing with AVX2. They do not walk memory in order, so they need the cache.
+    # Strips do not walk memory in order, so they need the cache.
     source = work.node.input()
     is_cached = work.is_link or source.dtype == "int8" or hint(source.size_bytes) < work.target.l2_bytes
-    # With a dilation they save on any CPU, unless it is so wide that a strip has few pixels.
-    saves = hint(x.output) >= _LEAST_STRIP_PIXELS * x.dilation if x.dilation > 1 else work.isa.lanes >= 16
+    # They save a third with AVX-512, and with AVX2 a sixth if there are bytes to convert. With a dilation they save on
+    # any CPU, unless it is so wide that a strip has few pixels.
+    saves = work.isa.lanes >= (8 if source.dtype == "int8" else 16)
+    saves = hint(x.output) >= _LEAST_STRIP_PIXELS * x.dilation if x.dilation > 1 else saves
     default = "strips" if saves and is_cached else "rows"
-    if work.choose("order", default, lambda: ("rows", "strips")) == "rows":
-        return None
-
-    def columns(name: str) -> int:
-        width = kernels[name].tile_rows
-        return divide_up(divide_up(hint(x.output), x.dilation), width) * (width + 1)
-
-    return min((f"depthwise_{kind}_{work.node.input().dtype}" for kind in ("strips", "narrow_strips")), key=columns)
+    return None if work.choose("order", default, lambda: ("rows", "strips")) == "rows" else name
 
 
 def _row_kernel(work: CpuWork, x: Axis) -> str:
