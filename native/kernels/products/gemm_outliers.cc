@@ -46,10 +46,10 @@ struct Queue {
 
 template <int kRows, int kVectors, bool kIsCrowded>
 __attribute__((noinline)) void MultiplyTile(const Panel& panel, const Queue& queue, const char*& ahead,
-                                            Int ahead_step) {
+                                            Int ahead_step, I32 (&sums)[Queue::kFull][kVectors]) {
   if constexpr (kRows > 1) {
     if (queue.count < kRows)
-      return MultiplyTile<kRows - 1, kVectors, kIsCrowded>(panel, queue, ahead, ahead_step);
+      return MultiplyTile<kRows - 1, kVectors, kIsCrowded>(panel, queue, ahead, ahead_step, sums);
   }
   constexpr Int kRowBytes = kVectors * kVectorBytes;
   I32 tile[kRows][kVectors] = {};
@@ -83,45 +83,55 @@ __attribute__((noinline)) void MultiplyTile(const Panel& panel, const Queue& que
   }
   ahead = next;
   TERCEL_UNROLL for (int r = 0; r < kRows; ++r) {
-    TERCEL_UNROLL for (int v = 0; v < kVectors; ++v)
-        StoreAs(panel.sums + queue.rows[r] * kRowBytes + v * kVectorBytes, tile[r][v]);
+    TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = tile[r][v];
   }
 }
 
 template <int kVectors>
-__attribute__((noinline)) void AddOutliers(const Panel& panel) {
+TERCEL_INLINE void AddOutliers(const Panel& panel, Int row, I32 (&sums)[kVectors]) {
   constexpr Int kRowBytes = kVectors * kVectorBytes;
   const I32 shuffles[] = {Widening(0), Widening(1)};
   const char* const weights = panel.weights;
-  for (Int r = 0; r < panel.row_count; ++r) {
-    const RowTail* tail = TailOf(panel, r);
-    const auto* outlier = reinterpret_cast<const Outlier*>(tail + 1);
-    char* const place = panel.sums + r * kRowBytes;
-    I32 sums[kVectors];
-    TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) sums[v] = Splat(tail->correction);
-    for (const Outlier* end = outlier + Max(Int{tail->outlier_count}, 0); outlier != end; ++outlier) {
-      const uint64_t number = uint32_t(outlier->pair_number);
-      const I32 pair = SplatPair(outlier->values), shuffle = shuffles[number % 2];
-      TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) AddPairProducts(
-          sums[v], Widened(LoadAs<I32>(weights + number / 2 * kRowBytes + v * kVectorBytes), shuffle), pair);
-    }
-    TERCEL_UNROLL for (int v = 0; v < kVectors; ++v)
-        StoreAs(place + v * kVectorBytes, LoadAs<I32>(place + v * kVectorBytes) + sums[v]);
+  const RowTail* tail = TailOf(panel, row);
+  const auto* outlier = reinterpret_cast<const Outlier*>(tail + 1);
+  I32 more[kVectors];
+  TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) more[v] = Splat(tail->correction);
+  for (const Outlier* end = outlier + Max(Int{tail->outlier_count}, 0); outlier != end; ++outlier) {
+    const uint64_t number = uint32_t(outlier->pair_number);
+    const I32 pair = SplatPair(outlier->values), shuffle = shuffles[number % 2];
+    TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) AddPairProducts(
+        more[v], Widened(LoadAs<I32>(weights + number / 2 * kRowBytes + v * kVectorBytes), shuffle), pair);
+  }
+  TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) sums[v] += more[v];
+}
+
+// Each tile is written at once, so that its stores reach memory while the next is multiplied.
+template <int kVectors>
+__attribute__((noinline)) void FinishTile(const Panel& panel, const Queue& queue, const DequantizedOutput& output,
+                                          I32 (&sums)[Queue::kFull][kVectors]) {
+  for (int r = 0; r < queue.count; ++r) AddOutliers(panel, queue.rows[r], sums[r]);
+  if (queue.count == Queue::kFull && queue.rows[Queue::kFull - 1] - queue.rows[0] < Queue::kFull)
+    return output.Write(sums, panel.pixel + queue.rows[0], Queue::kFull, panel.column, panel.columns);
+  for (int r = 0; r < queue.count; ++r) {
+    output.Write(reinterpret_cast<I32 (&)[1][kVectors]>(sums[r]), panel.pixel + queue.rows[r], 1, panel.column,
+                 panel.columns);
   }
 }
 
 template <int kVectors = kPanelVectors>
-void MultiplyRows(const Panel& panel) {
+void MultiplyRows(const Panel& panel, const DequantizedOutput& output) {
   if constexpr (kVectors > 1) {
-    if (panel.columns <= (kVectors - 1) * kLanes) return MultiplyRows<kVectors - 1>(panel);
+    if (panel.columns <= (kVectors - 1) * kLanes) return MultiplyRows<kVectors - 1>(panel, output);
   }
   constexpr Int kStepBytes = 2 * kVectors * kVectorBytes;
   const Int tiles = DivideUp(panel.row_count, Queue::kFull), step = DivideUp(kStepBytes, tiles);
   const char* ahead = panel.weights + (tiles == 1 ? kAheadBytes : panel.depth * kStepBytes / 2);
   Queue queues[2];
   const auto empty = [&](bool is_crowded) __attribute__((always_inline)) {
-    is_crowded ? MultiplyTile<Queue::kFull, kVectors, true>(panel, queues[1], ahead, step)
-               : MultiplyTile<Queue::kFull, kVectors, false>(panel, queues[0], ahead, step);
+    I32 sums[Queue::kFull][kVectors];
+    is_crowded ? MultiplyTile<Queue::kFull, kVectors, true>(panel, queues[1], ahead, step, sums)
+               : MultiplyTile<Queue::kFull, kVectors, false>(panel, queues[0], ahead, step, sums);
+    FinishTile(panel, queues[is_crowded], output, sums);
     queues[is_crowded].count = 0;
   };
   for (Int row = 0; row < panel.row_count; ++row) {
@@ -132,13 +142,12 @@ void MultiplyRows(const Panel& panel) {
   }
   if (queues[0].count) empty(false);
   if (queues[1].count) empty(true);
-  AddOutliers<kVectors>(panel);
 }
 
 // The whole depth is one block, and there is no bias.
-struct WithOutliers : ProductOf<DequantizedOutput, I32, false> {
+struct WithOutliers : ProductOf<DequantizedOutput, I32, true> {
   static constexpr bool kTakesPatches = false;
-  static TERCEL_INLINE void Multiply(const Panel& panel, const Output&) { MultiplyRows(panel); }
+  static TERCEL_INLINE void Multiply(const Panel& panel, const Output& output) { MultiplyRows(panel, output); }
 };
 
 constexpr Kernel kKernels[] = {GemmKernel<PlainInput<int8_t>, WithOutliers>("gemm_outliers_dynamic", 4, 4)};
