@@ -107,13 +107,14 @@ TERCEL_INLINE void AddOutliers(const Panel& panel, Int row, I32 (&sums)[kVectors
 
 // Each tile is written at once, so that its stores reach memory while the next is multiplied.
 template <int kVectors>
-__attribute__((noinline)) void FinishTile(const Panel& panel, const Queue& queue, const DequantizedOutput& output,
+__attribute__((noinline)) void FinishTile(const Panel& panel, const Queue& queue,
+                                          const DequantizedOutput& output,
                                           I32 (&sums)[Queue::kFull][kVectors]) {
   for (int r = 0; r < queue.count; ++r) AddOutliers(panel, queue.rows[r], sums[r]);
   if (queue.count == Queue::kFull && queue.rows[Queue::kFull - 1] - queue.rows[0] < Queue::kFull)
     return output.Write(sums, panel.pixel + queue.rows[0], Queue::kFull, panel.column, panel.columns);
   for (int r = 0; r < queue.count; ++r) {
-    output.Write(reinterpret_cast<I32 (&)[1][kVectors]>(sums[r]), panel.pixel + queue.rows[r], 1, panel.column,
+    output.Write(reinterpret_cast<I32(&)[1][kVectors]>(sums[r]), panel.pixel + queue.rows[r], 1, panel.column,
                  panel.columns);
   }
 }
@@ -147,7 +148,9 @@ void MultiplyRows(const Panel& panel, const DequantizedOutput& output) {
 // The whole depth is one block, and there is no bias.
 struct WithOutliers : ProductOf<DequantizedOutput, I32, true> {
   static constexpr bool kTakesPatches = false;
-  static TERCEL_INLINE void Multiply(const Panel& panel, const Output& output) { MultiplyRows(panel, output); }
+  static TERCEL_INLINE void Multiply(const Panel& panel, const Output& output) {
+    MultiplyRows(panel, output);
+  }
 };
 
 constexpr Kernel kKernels[] = {GemmKernel<PlainInput<int8_t>, WithOutliers>("gemm_outliers_dynamic", 4, 4)};

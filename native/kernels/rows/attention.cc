@@ -24,6 +24,8 @@ TERCEL_ARGS(AttentionArgs, {
   Real q_factor, factor, hiding_score;
 });
 
+constexpr Int kCachedScores = 4096;
+
 // Takes a list from `words`: the number of axes, and the size and stride of each, the innermost first.
 Int Walk(const Int*& words, Int index) {
   Int offset = 0;
@@ -198,7 +200,11 @@ class Group {
     for (Int i = 0; i < run_count_; ++i) Score(runs_[i]);
     const Run& last = runs_[run_count_ - 1];
     float peaks[kMostBlockRows];
-    Exponentiate(scores_, rows_, last.column + last.keys, args_.score_stride, args_.factor, peaks, totals_);
+    // Scores are read twice, so they are taken as many rows at a time as stay in the first cache.
+    const Int keys = last.column + last.keys, stride = args_.score_stride, most = kCachedScores / stride + 1;
+    for (Int r = 0; r < rows_; r += most)
+      Exponentiate(scores_ + r * stride, Min(most, rows_ - r), keys, stride, args_.factor, peaks + r,
+                   totals_ + r);
     for (Int r = 0; skips && r < rows_; ++r) {
       if (!(peaks[r] > float(args_.hiding_score) / 2)) return false;
     }
