@@ -5,7 +5,7 @@
 
 namespace tercel::TERCEL_ISA {
 
-constexpr float kInfinity = __builtin_inff();
+constexpr float kInfinity = __builtin_inff(), kLog2E = 1.44269504f;
 
 TERCEL_INLINE F32 Abs(F32 x) { return (F32)((I32)x & INT32_MAX); }
 TERCEL_INLINE F32 WithSignOf(F32 magnitude, F32 x) { return (F32)((I32)magnitude | ((I32)x & INT32_MIN)); }
@@ -23,15 +23,29 @@ TERCEL_INLINE F32 Polynomial(F32 x, float highest, Rest... rest) {
   return sum;
 }
 
+// Adding 1.5 * 2^23 rounds to an integer and leaves it, with the exponent's bias, in the low bits.
+constexpr float kExponentMagic = 12582912.0f + 127;
+
+// 2^(x * factor) = whole * rest, to 2e-7, for a product in [-127, 128]. `whole` is zero at the low end, and
+// infinite at the high end. This takes fewer steps than SplitExp, but keeps the factor's rounding error.
+struct PowerParts {
+  F32 whole, rest;
+};
+
+TERCEL_INLINE PowerParts SplitPowerOfTwo(F32 x, F32 factor) {
+  const F32 magic = Splat(kExponentMagic), shifted = MulAdd(x, factor, magic);
+  const F32 fraction = MulAdd(x, factor, magic - shifted);
+  return {(F32)((I32)shifted << 23), Polynomial(fraction, 0.00132647246f, 0.00967151361f, 0.0555073376f,
+                                                0.240222421f, 0.693146978f, 1.0f)};
+}
+
 // exp(x) = power * (1 + excess), for x in [-88, 88]. The power is zero at the low end.
 struct ExpParts {
   F32 power, excess;
 };
 
 TERCEL_INLINE ExpParts SplitExp(F32 x) {
-  // Adding 1.5 * 2^23 rounds to an integer and leaves it, with the exponent's bias, in the low bits.
-  const F32 magic = Splat(12582912.0f + 127);
-  const F32 shifted = MulAdd(x, Splat(1.44269504f), magic);
+  const F32 magic = Splat(kExponentMagic), shifted = MulAdd(x, Splat(kLog2E), magic);
   const F32 n = shifted - magic;
   // ln 2 in two parts, of which the first multiplies exactly.
   const F32 r = MulAdd(n, Splat(2.12194440e-4f), MulAdd(n, Splat(-0.693359375f), x));
@@ -46,8 +60,8 @@ TERCEL_INLINE F32 ExpOfNonPositive(F32 x) {
 
 // numerator / (1 + exp(-x)). Past 88 the exponential reaches infinity, and so the quotient zero.
 TERCEL_INLINE F32 TimesSigmoid(F32 numerator, F32 x) {
-  const auto [power, excess] = SplitExp(Clamp(-x, Splat(-88.0f), Splat(89.0f)));
-  return numerator / MulAdd(power, excess + 1.0f, Splat(1.0f));
+  const auto [whole, rest] = SplitPowerOfTwo(Clamp(x, Splat(-89.0f), Splat(88.0f)), Splat(-kLog2E));
+  return numerator / MulAdd(whole, rest, Splat(1.0f));
 }
 
 TERCEL_INLINE F32 Tanh(F32 x) {
@@ -56,12 +70,12 @@ TERCEL_INLINE F32 Tanh(F32 x) {
   return WithSignOf(exp_minus_one / (exp_minus_one + 2.0f), x);
 }
 
-// x * P(X <= x) for a standard normal X, by formula 7.1.26 of Abramowitz and Stegun.
+// x * P(X <= x) for a standard normal X, to 4e-7 of x. The polynomial is fitted to the tail's power of -1/8.
 TERCEL_INLINE F32 Gelu(F32 x) {
-  const F32 t = 1.0f / MulAdd(Abs(x), Splat(0.3275911f * 0.70710678f), Splat(1.0f));
-  const F32 series = Polynomial(t, 1.061405429f / 2, -1.453152027f / 2, 1.421413741f / 2, -0.284496736f / 2,
-                                0.254829592f / 2);
-  const F32 tail = series * t * ExpOfNonPositive(x * x * -0.5f);
+  const F32 root =
+      Polynomial(Abs(x), 6.50972384e-07f, -6.23305642e-06f, 3.53957287e-05f, -5.80744093e-05f,
+                 0.000375950016f, 0.000721089615f, 0.00873319212f, 0.0447502803f, 0.0997363958f, 1.0f);
+  const F32 square = root * root, fourth = square * square, tail = 0.5f / (fourth * fourth);
   return x * (x < 0 ? tail : 1.0f - tail);
 }
 

@@ -141,9 +141,12 @@ TERCEL_INLINE void AddRowsInOrder(const Run<typename Taps::Item>& run, intptr_t 
 #endif
 
 template <class Taps, int kSize, int kStride, int kRun, Border kBorder>
-__attribute__((noinline)) void ComputeRun(const DepthwiseArgs& args, const Run<typename Taps::Item>& run,
-                                          const typename Taps::Output& output, intptr_t channel,
+__attribute__((noinline)) void ComputeRun(const DepthwiseArgs& args,
+                                          const Run<typename Taps::Item>& shared_run,
+                                          const typename Taps::Output& shared_output, intptr_t channel,
                                           intptr_t end) {
+  const auto run = shared_run;  // copies, which the stores cannot alias
+  const auto output = shared_output;
   using Sum = typename Taps::Sum;
   constexpr int kVectors = Taps::kVectors, kChannels = kVectors * kLanes;
   const intptr_t block_bytes = (kVectors + args.size_y * args.size_x) * kVectorBytes;

@@ -41,15 +41,6 @@ Int NextStart(const Int*& words, Int head) {
   return Walk(words, matrix);
 }
 
-// 2^(x * factor), to 2e-7, for a product in [-127, 0]. It is zero at the low end.
-TERCEL_INLINE F32 PowerOfTwo(F32 x, F32 factor) {
-  const F32 magic = Splat(12582912.0f + 127), shifted = MulAdd(x, factor, magic);  // as in SplitExp
-  const F32 fraction = MulAdd(x, factor, magic - shifted);
-  return Polynomial(fraction, 0.00132647246f, 0.00967151361f, 0.0555073376f, 0.240222421f, 0.693146978f,
-                    1.0f) *
-         (F32)((I32)shifted << 23);
-}
-
 // Leaves the division to the output, which is narrower, and so gives the sum of each row.
 // Each loop ends before the next begins, so that the CPU overlaps the long chains of several rows.
 void Exponentiate(float* scores, Int rows, Int keys, Int stride, float factor, float* peaks, float* totals) {
@@ -65,13 +56,14 @@ void Exponentiate(float* scores, Int rows, Int keys, Int stride, float factor, f
     }
     peaks[r] = AcrossLanes(Max(even, odd), [](F32 a, F32 b) { return Max(a, b); })[0];
   }
-  const F32 to_base_two = Splat(factor * 1.44269504f), lowest = -127.0f / to_base_two;
+  const F32 to_base_two = Splat(factor * kLog2E), lowest = -127.0f / to_base_two;
   for (Int r = 0; r < rows; ++r) {
     float* row = scores + r * stride;
     const F32 peak = Splat(peaks[r]);
     F32 sum{};
     for (Int c = 0; c < keys; c += kLanes) {
-      const F32 power = PowerOfTwo(Max(Load(row + c) - peak, lowest), to_base_two);
+      const auto [whole, rest] = SplitPowerOfTwo(Max(Load(row + c) - peak, lowest), to_base_two);
+      const F32 power = whole * rest;
       Store(row + c, power);
       sum += power;
     }
