@@ -77,16 +77,19 @@ if(TERCEL_X86_64)
                  APPEND PROPERTY COMPILE_DEFINITIONS TERCEL_EVEX_VNNI)
   endif()
   add_kernels(portable)
-  # With one region, GCC leaves a tile of sums in its registers between loops, and does not shuffle it.
-  set(avx2 -mavx2 -mfma $<$<CXX_COMPILER_ID:GNU>:-fira-region=one>)
-  add_kernels(avx2 ${avx2})
+  add_kernels(avx2 -mavx2 -mfma)
+  # With one region, GCC does not shuffle the sums of these between loops. Those of floats it would shuffle more.
+  set(is_gcc_avx2 $<AND:$<CXX_COMPILER_ID:GNU>,$<STREQUAL:$<TARGET_PROPERTY:NAME>,kernels_avx2>>)
+  set_property(SOURCE native/kernels/products/panel_integer.cc native/kernels/products/panel_fused.cc
+                      native/kernels/layers/depthwise_strips.cc
+               APPEND PROPERTY COMPILE_OPTIONS $<${is_gcc_avx2}:-fira-region=one>)
   add_variant(vnni_stand_in portable ${gemm_bytes})
   if(NOT TERCEL_SANITIZE)
     set(avx512 -mfma -mavx512f -mavx512bw -mavx512dq -mavx512vl)
     add_kernels(sse4 -msse4.1)
     add_kernels(avx512 ${avx512})
     add_variant(vnni avx512 ${gemm_bytes} ${avx512} -mavx512vnni)
-    add_variant(avx_vnni avx2 ${gemm_bytes} ${avx2})
+    add_variant(avx_vnni avx2 ${gemm_bytes} -mavx2 -mfma)
   endif()
 elseif(TERCEL_ARM64)
   add_kernels(neon)

@@ -8,8 +8,9 @@ namespace tercel::TERCEL_ISA {
 
 // A float output, in order: add the residual, which may have fewer channels than the output; multiply
 // negative values by the slope; clamp. An int8 output: scale, round, add the zero point, clamp.
-// Then the stages run. Strides count elements.
-// The arrays with a value for each channel are padded by two vectors.
+// Sums that are floats get their offsets first. From 8 lanes on, where RoundToInt takes all of 32 bits, an
+// int8 output without `clamps` only saturates, and has no offsets. Then the stages run. Strides count
+// elements. The arrays with a value for each channel are padded by two vectors.
 TERCEL_ARGS(Epilogue, {
   Ref out, residual, slope, scales, offsets, pixel_scales, pixel_zero_points, weight_sums, stages;
   Int out_stride, residual_stride, residual_channels, stage_count, clamps, zero_point;
@@ -142,28 +143,17 @@ class QuantizedOutput : public OutputMatrix<int8_t> {
       : OutputMatrix(epilogue, task),
         scales_(task.At<const float>(epilogue.scales)),
         offsets_(task.At<const float>(epilogue.offsets)),
+        clamps_(epilogue.clamps),
         high_(Splat(float(epilogue.high - epilogue.zero_point))),
         zero_point_(int16_t(epilogue.zero_point) - I16{}),
         low_(int8_t(epilogue.low) - I8{}) {}
 
-  // As FloatOutput::Write. Sums that are floats hold whole numbers, and still lack their offsets.
+  // As FloatOutput::Write. Sums that are floats hold whole numbers.
   // All is narrowed before the first store, after which the compiler would load every member again.
   template <class Sum, int kRows, int kVectors>
   TERCEL_INLINE void Write(Sum (&tile)[kRows][kVectors], Int pixel, Int rows, Int column, Int columns) const {
-    constexpr int kGroup = 4 / kVectors;  // the rows that are narrowed together
-    I32 steps[kRows][kVectors];
-    TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) {
-      TERCEL_UNROLL for (int r = 0; r < kRows; ++r) steps[r][v] = Requantize(tile[r][v], column + v * kLanes);
-    }
-    I8 bytes[(kRows + kGroup - 1) / kGroup];
-    TERCEL_UNROLL for (int first = 0; first < kRows; first += kGroup) {
-      const auto part = [&](int i) __attribute__((always_inline)) {
-        const bool exists = i < kGroup * kVectors && first + i / kVectors < kRows;
-        return exists ? steps[first + i / kVectors][i % kVectors] : steps[first][0];
-      };
-      const I8 narrow = Narrow(part(0), part(1), part(2), part(3), zero_point_);
-      bytes[first / kGroup] = narrow < low_ ? low_ : narrow;
-    }
+    I8 bytes[kRows];
+    kLanes < 8 || clamps_ ? Requantize<true>(tile, column, bytes) : Requantize<false>(tile, column, bytes);
     int8_t* const to = At(pixel, column);
     __builtin_expect(columns == kVectors * kLanes, true)
         ? PutRows<0, kRows, kVectors>(bytes, to, stride_, rows, kVectors * kLanes)
@@ -171,13 +161,30 @@ class QuantizedOutput : public OutputMatrix<int8_t> {
   }
 
  private:
-  TERCEL_INLINE F32 AsFloat(I32 sum, Int) const { return ToFloat(sum); }
-  TERCEL_INLINE F32 AsFloat(F32 sum, Int column) const { return sum + Load(offsets_ + column); }
+  TERCEL_INLINE F32 AsFloat(I32 sum, Int, bool) const { return ToFloat(sum); }
+  TERCEL_INLINE F32 AsFloat(F32 sum, Int column, bool lacks_offset) const {
+    return lacks_offset ? sum + Load(offsets_ + column) : sum;
+  }
 
-  // Narrow saturates, and does the rest of the clamp.
-  template <class Sum>
-  TERCEL_INLINE I32 Requantize(Sum sum, Int column) const {
-    return RoundBelow(AsFloat(sum, column) * Load(scales_ + column), high_);
+  // Each of the `bytes` takes as many rows as fit. Narrow saturates, and so does a part of the clamp.
+  template <bool kClamps, class Sum, int kRows, int kVectors>
+  TERCEL_INLINE void Requantize(Sum (&tile)[kRows][kVectors], Int column, I8* bytes) const {
+    constexpr int kGroup = 4 / kVectors;
+    I32 steps[kRows][kVectors];
+    TERCEL_UNROLL for (int v = 0; v < kVectors; ++v, column += kLanes) {
+      TERCEL_UNROLL for (int r = 0; r < kRows; ++r) {
+        const F32 scaled = AsFloat(tile[r][v], column, kClamps) * Load(scales_ + column);
+        steps[r][v] = kClamps ? RoundBelow(scaled, high_) : RoundToInt(scaled);
+      }
+    }
+    TERCEL_UNROLL for (int first = 0; first < kRows; first += kGroup) {
+      const auto part = [&](int i) __attribute__((always_inline)) {
+        const bool exists = i < kGroup * kVectors && first + i / kVectors < kRows;
+        return exists ? steps[first + i / kVectors][i % kVectors] : steps[first][0];
+      };
+      const I8 narrow = Narrow(part(0), part(1), part(2), part(3), zero_point_);
+      bytes[first / kGroup] = kClamps ? (narrow < low_ ? low_ : narrow) : narrow;
+    }
   }
 
   template <int kRow, int kRows, int kVectors>
@@ -191,6 +198,7 @@ class QuantizedOutput : public OutputMatrix<int8_t> {
 
   const float* scales_;
   const float* offsets_;
+  bool clamps_;
   F32 high_;
   I16 zero_point_;
   I8 low_;

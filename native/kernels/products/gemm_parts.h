@@ -48,6 +48,7 @@ struct Int8Input : ZeroPaddedInput<int8_t, int16_t> {
   static TERCEL_INLINE void Convert(const GemmArgs& args, int16_t* to, const int8_t* from, Int count) {
     const int16_t zero_point = args.zero_point;
     Int i = 0;
+#pragma GCC unroll 4
     for (; i + 2 * kLanes <= count; i += 2 * kLanes) StoreAs(to + i, Widen(from + i) - zero_point);
     if (i < count) StoreAs(to + i, WidenFirst(from + i, count - i) - zero_point);
   }

@@ -8,6 +8,7 @@ from tercel.backends.cpu_acc.work import CpuWork
 from tercel.base.symbols import surely_equal, upper_bound
 from tercel.graph.constant import Array, Constant
 from tercel.graph.ir import Stage
+from tercel.graph.types import STORED_RANGES
 from tercel.numerics.schemes import Arithmetic
 from tercel.ops.layers.weights import bias_values
 from tercel.passes.fuse.elementwise import operand_strides
@@ -71,11 +72,19 @@ def _take_float_head(work: CpuWork, stages: list[Stage]) -> dict[str, Word]:
     return values
 
 
-def _requantization(work: CpuWork) -> dict[str, Word]:
+def only_saturates(work: CpuWork) -> bool:
+    """Whether an int8 layer needs no clamp: its bounds are the type's, and its scaled sums fit 32 bits."""
+    attrs = work.node.attrs
+    return (
+        work.isa.lanes >= 8 and attrs["bounds"] == STORED_RANGES["int8"] and bool(attrs["factors"].max(initial=0) < 1)
+    )
+
+
+def _requantization(work: CpuWork, has_offsets: bool) -> dict[str, Word]:
     attrs = work.node.attrs
     low, high = attrs["bounds"]
-    scales = per_channel(work, Constant.of(attrs["factors"]))
-    return {"scales": scales, "zero_point": attrs["zero_point"], "low": real(low), "high": real(high)}
+    scales, clamps = per_channel(work, Constant.of(attrs["factors"])), int(has_offsets or not only_saturates(work))
+    return {"scales": scales, "zero_point": attrs["zero_point"], "clamps": clamps, "low": real(low), "high": real(high)}
 
 
 def _int16_rescaling(work: CpuWork) -> dict[str, Word]:
@@ -99,8 +108,10 @@ def epilogue_table(work: CpuWork, arithmetic: Arithmetic, extra: dict[str, Word]
     output, stages = work.node.output, list(work.node.epilogue)
     if work.node.input().dtype == "int16":
         values = _int16_rescaling(work)
+    elif arithmetic == "int8":
+        values = _requantization(work, "offsets" in (extra or {}))
     else:
-        values = _requantization(work) if arithmetic == "int8" else _take_float_head(work, stages)
+        values = _take_float_head(work, stages)
     if arithmetic == "dynamic":
         values |= _dequantization(work)
     values |= {

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tercel.backends.cpu_acc.epilogue import epilogue_table, per_channel
+from tercel.backends.cpu_acc.epilogue import epilogue_table, only_saturates, per_channel
 from tercel.backends.cpu_acc.geometry import Axis, Geometry
 from tercel.backends.cpu_acc.movement.copies import Stride, add_copy
 from tercel.backends.cpu_acc.products.input_rounding import quantize_rows
@@ -13,7 +13,7 @@ from tercel.base.symbols import hint, smaller
 from tercel.graph.constant import Array, Constant, zero_padded
 from tercel.graph.ir import Node, Tensor
 from tercel.ops.arithmetic import arithmetic_of
-from tercel.ops.layers.weights import bias_values, largest_filter_sum, weight_values
+from tercel.ops.layers.weights import bias_values, largest_filter_sum, largest_magnitude, weight_values
 from tercel.ops.operator import multiply_adds_of
 from tercel.passes.fuse.elementwise import describe
 from tercel.plan.memory import Ref
@@ -114,7 +114,10 @@ def add_depthwise(work: CpuWork, geometry: Geometry) -> None:
     source, in_stride = _input_for_each_filter(work)
     arithmetic, bias = arithmetic_of(node), bias_values(node)
     filters = _real_weights(node.input(1)) if arithmetic == "dynamic" else weight_values(node.input(1))
-    if arithmetic == "int8":
+    if arithmetic == "int8" and only_saturates(work) and largest_magnitude(bias) + geometry.taps * 255**2 <= 2**24:
+        # Floats hold the sums exactly, even with the whole bias in them.
+        epilogue, bias = epilogue_table(work, "int8"), bias.derive("float32", lambda values: values.astype(np.float32))
+    elif arithmetic == "int8":
         epilogue = epilogue_table(work, "int8", {"offsets": per_channel(work, bias)})
     elif arithmetic == "int16":  # the epilogue adds the bias
         epilogue, bias = epilogue_table(work, "int16"), Constant.of(np.zeros(channels, np.int32))
