@@ -1,6 +1,7 @@
 """Whole networks and awkward attributes, against onnxruntime at a batch size that the converter has not tried."""
 
 import itertools
+import os
 
 import numpy as np
 import pytest
@@ -228,3 +229,65 @@ def test_an_encoder_of_any_length(convert, half):
     result = convert(g, g.Mul(y, 0.5) if half == "last" else y, sizes={"x": (2, 13)})
     assert (result.outputs[0].shape, result.operators["GELU"], "EXP" in result.operators) == ((-1, -1, 8), 1, False)
     assert_fully_claimed(result)
+
+
+@pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
+@pytest.mark.parametrize(("op", "attrs"), [("LSTM", {}), ("GRU", {}), ("GRU", {"linear_before_reset": 1})])
+def test_recurrent_layers_start_afresh_or_from_given_states(convert, op, attrs, direction):
+    g = Graph()
+    x, sides, states = g.input(5, "batch", 3), 1 + (direction == "bidirectional"), 1 + (op == "LSTM")
+    gates, layer = 4 * (2 + states), getattr(g, op)
+    weights = [g.noise(sides, gates, 3), g.noise(sides, gates, 4), g.noise(sides, 2 * gates)]
+    given = [g.input(sides, "batch", 4, name=f"state_{n}") for n in range(states)]
+    common = {"hidden_size": 4, "direction": direction, "outputs": 1 + states, **attrs}
+    assert_fully_claimed(convert(g, *layer(x, *weights, **common), *layer(x, *weights, "", *given, **common)))
+
+
+def test_a_recurrent_layer_needs_a_fixed_length(convert):
+    g = Graph()
+    y = g.GRU(g.input("steps", 1, 3), g.noise(1, 12, 3), g.noise(1, 12, 4), hidden_size=4)
+    with pytest.raises(tercel.TercelError, match=r"GRU with a dynamic size.*--shape"):
+        convert(g, y)
+    assert convert(g, y, shapes=[(6, 1, 3)]).outputs[0].shape == (6, 1, 1, 4)
+
+
+def test_unrolled_steps_share_their_weights(convert):
+    g = Graph()
+    weights = g.noise(1, 256, 64)
+    result = convert(g, g.LSTM(g.input(10, 1, 64), g.noise(1, 256, 64), weights / 8, hidden_size=64))
+    assert os.path.getsize(result.file) < 3 * 4 * weights.size
+
+
+def test_einsums(convert):
+    g = Graph()
+    x, matrix = g.input("batch", 2, "tokens", 4), g.noise(4, 5)
+    outputs = [
+        g.Einsum(x, x, equation=each) for each in ("bhid,bhjd->bhij", "...id,...jd", "bhid,bgjd->gb", "bhid,bhid->i")
+    ]
+    outputs += [g.Einsum(x, matrix, equation="...d, de -> e..."), g.Einsum(x, equation="bhid->db")]
+    outputs.append(g.Einsum(x, matrix, g.noise(2, 5, 3), equation="bhid,de,hef->bif"))
+    assert len(convert(g, *outputs, sizes={"x": (2, 2, 3, 4)}).outputs) == len(outputs)
+
+
+@pytest.mark.parametrize("nhwc", [False, True])
+def test_indices_from_data(convert, nhwc):
+    g = Graph()
+    x = g.input("batch", 3, 4, 5)
+    outputs = [g.GatherElements(x, g.TopK(x, [2], axis=axis, outputs=2)[1], axis=axis) for axis in (1, -1)]
+    outputs += [g.GatherElements(x, np.array([[[[-1, 0]], [[2, -4]]]]), axis=2), g.Trilu(x, -1), g.Trilu(x, upper=0)]
+    moved, updates = (
+        g.Transpose(x, perm=[1, 2, 0, 3]),
+        g.Transpose(g.Slice(x, [0, 0], [2, 1], [1, 2]), perm=[1, 2, 0, 3]),
+    )
+    outputs += [
+        g.ScatterND(moved, np.array([[[0, -1]], [[2, 1]]]), updates, reduction=each) for each in ("none", "add")
+    ]
+    outputs += [g.LRN(x, size=3, alpha=0.5), g.LpNormalization(g.Relu(x), axis=1), g.LpNormalization(x, p=1)]
+    assert_fully_claimed(convert(g, *outputs, nhwc=nhwc))
+
+
+def test_a_causal_mask_of_any_length(convert):
+    g = Graph()
+    x = g.input("rows", "columns")
+    y = g.Trilu(x, g.Sub(g.Gather(g.Shape(x), 1), 4), upper=0)
+    assert convert(g, y, sizes={"x": (3, 5)}).outputs[0].shape == (-1, -1)

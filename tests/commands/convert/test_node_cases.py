@@ -26,9 +26,9 @@ BINARY = "Add And Concat Div Equal Gemm Greater GreaterOrEqual Less LessOrEqual 
 LIVE_INPUTS = {
     **{op: [0] for op in (*FOLDED, "ConstantOfShape", "Range")},
     **{op: [0, 1] for op in ("Cast", "CastLike")},
-    **{op: [1, 9] for op in f"{BINARY} PRelu Sub Sum Xor Clip Gather GatherND Where".split()},
+    **{op: [1, 9] for op in f"{BINARY} PRelu Sub Sum Xor Clip Gather GatherElements GatherND ScatterND Where".split()},
 }
-WITHOUT_USABLE_CASE = {"LayerNormalization", "ReduceLogSumExp"}  # test_networks.py has these
+WITHOUT_USABLE_CASE = {"Einsum", "LayerNormalization", "ReduceLogSumExp"}  # test_networks.py has these
 MODULES = {
     "And": "and and_",
     "BatchNormalization": "batch_normalization batchnorm",

@@ -317,3 +317,25 @@ class Builder:
         place = x.place(axis)
         shape = (*x.tensor.shape[:place], len(indices), *x.tensor.shape[place + 1 :])
         return Value(self.add("GATHER", [x.tensor, indices.astype(np.int32)], shape, axis=place), x.order)
+
+    def concatenate(self, parts: Sequence[Value], axis: int) -> Value:
+        if len(parts) == 1:
+            return parts[0]
+        order = leading_order(parts)
+        tensors, place = [self.stored(part, order) for part in parts], order.index(axis % len(order))
+        columns = list(zip(*(tensor.shape for tensor in tensors), strict=True))
+        shape = [min(sizes, key=lambda size: isinstance(size, Size)) for sizes in columns]
+        shape[place] = sum(columns[place])
+        return Value(self.add("CONCATENATION", tensors, shape, axis=place), order)
+
+    def count_up(self, size: int) -> Value:
+        """The int32 numbers from 0, below a size that may be dynamic."""
+        if not isinstance(size, Size):
+            return Value.of(np.arange(size, dtype=np.int32))
+        return Value(self.add("RANGE", [0, size, 1], [size]), (0,))
+
+    def expand(self, x: Value, sizes: Shape) -> Value:
+        wanted = broadcast(x.shape, sizes)
+        x = self.reshape(x, (1,) * (len(wanted) - x.rank) + x.shape)
+        shape = permuted(wanted, x.order)
+        return x if x.shape == wanted else Value(self.add("BROADCAST_TO", [x.tensor, shape], shape), x.order)

@@ -1,4 +1,4 @@
-"""Convolutions, pooling and matrix products."""
+"""Convolutions and pooling."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,12 +10,10 @@ from tercel.commands.convert.converter.builder import (
     NHWC,
     Builder,
     Value,
-    limit_rank,
     permuted,
-    plain_order,
 )
 from tercel.commands.convert.converter.registry import Call, converts
-from tercel.commands.convert.converter.sizes import Unsupported, broadcast, is_dynamic, larger, smaller
+from tercel.commands.convert.converter.sizes import Unsupported, is_dynamic, larger, smaller
 from tercel.graph.constant import Array
 
 _NWHC = (0, 3, 2, 1)
@@ -221,38 +219,3 @@ def _pool(builder: Builder, call: Call) -> Value:
     )
     result = Value(y, NHWC) if (correction == 1).all() else builder.combine("MUL", Value(y, NHWC), correction)
     return _restored(builder, call, result)
-
-
-def _product(builder: Builder, a: Value, b: Value) -> Value:
-    """Of matrices, or of stacks of them. A vector is taken as a matrix, whose axis of 1 is not in the result."""
-    kept = *a.shape[-2:-1], *b.shape[1:][-1:]
-    a = builder.reshape(a, (1, *a.shape)) if a.rank == 1 else a
-    b = builder.reshape(b, (*b.shape, 1)) if b.rank == 1 else b
-    shape = (*broadcast(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
-    if b.is_constant and b.rank == 2:
-        inputs = [builder.stored(a), b.array.T, np.zeros(shape[-1], np.float32)]
-        y = builder.add("FULLY_CONNECTED", inputs, shape, keep_num_dims=a.rank > 2)
-    else:
-        limit_rank(len(shape))
-        y = builder.add("BATCH_MATMUL", [builder.stored(a), builder.stored(b)], shape)
-    return builder.reshape(Value(y, plain_order(len(shape))), (*shape[:-2], *kept))
-
-
-@converts("MatMul")
-def _matmul(builder: Builder, call: Call) -> Value:
-    return _product(builder, call.x, call.input(1))
-
-
-@converts("Gemm")
-def _gemm(builder: Builder, call: Call) -> Value:
-    a = call.x.transposed((1, 0)) if call.attrs.get("transA") else call.x
-    b = call.input(1).transposed((1, 0)) if call.attrs.get("transB") else call.input(1)
-    y, c = _product(builder, a, b), call.optional(2)
-    alpha, beta = call.attrs.get("alpha", 1.0), call.attrs.get("beta", 1.0)
-    if alpha != 1:
-        y = builder.combine("MUL", y, alpha)
-    if c is None or beta == 0:
-        return y
-    if c.is_constant:
-        return builder.combine("ADD", y, c.array * beta)
-    return builder.combine("ADD", y, c if beta == 1 else builder.combine("MUL", c, beta))

@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 import math
-from typing import Any
 
 import numpy as np
 import onnx
@@ -12,13 +11,11 @@ from tercel.commands.convert.converter.builder import (
     NHWC,
     Builder,
     Value,
-    leading_order,
     limit_rank,
     permuted,
-    plain_order,
 )
 from tercel.commands.convert.converter.registry import ANY, NUMBERS, Call, converts
-from tercel.commands.convert.converter.sizes import Size, Unsupported, broadcast, is_dynamic, larger, smaller
+from tercel.commands.convert.converter.sizes import Size, Unsupported, is_dynamic, larger, smaller
 from tercel.graph.ir import Shape
 
 
@@ -72,22 +69,15 @@ def _transpose(builder: Builder, call: Call) -> Value:
     return call.x.transposed(call.attrs.get("perm", range(call.x.rank)[::-1]))
 
 
-def _expanded(builder: Builder, x: Value, sizes: Shape) -> Value:
-    wanted = broadcast(x.shape, sizes)
-    x = builder.reshape(x, (1,) * (len(wanted) - x.rank) + x.shape)
-    shape = permuted(wanted, x.order)
-    return x if x.shape == wanted else Value(builder.add("BROADCAST_TO", [x.tensor, shape], shape), x.order)
-
-
 @converts("Expand", types=ANY)
 def _expand(builder: Builder, call: Call) -> Value:
-    return _expanded(builder, call.x, call.setting(1, "a shape"))
+    return builder.expand(call.x, call.setting(1, "a shape"))
 
 
 @converts("ConstantOfShape", types=ANY)
 def _fill(builder: Builder, call: Call) -> Value:
     value = onnx.numpy_helper.to_array(call.attrs["value"]) if "value" in call.attrs else np.float32(0)
-    return _expanded(builder, Value.of(value.reshape(())), call.setting(0, "a shape"))
+    return builder.expand(Value.of(value.reshape(())), call.setting(0, "a shape"))
 
 
 @converts("Range", types=NUMBERS)
@@ -126,16 +116,7 @@ def _blocks(builder: Builder, call: Call) -> Value:
 
 @converts("Concat", types=ANY)
 def _concatenate(builder: Builder, call: Call) -> Value:
-    parts = [part for part in call.inputs if part and 0 not in part.shape]
-    if len(parts) == 1:
-        return parts[0]
-    order = leading_order(parts)
-    tensors = [builder.stored(part, order) for part in parts]
-    axis = order.index(call.attrs["axis"] % len(order))
-    columns = list(zip(*(tensor.shape for tensor in tensors), strict=True))
-    shape = [min(sizes, key=lambda size: isinstance(size, Size)) for sizes in columns]
-    shape[axis] = sum(columns[axis])
-    return Value(builder.add("CONCATENATION", tensors, shape, axis=axis), order)
+    return builder.concatenate([part for part in call.inputs if part and 0 not in part.shape], call.attrs["axis"])
 
 
 @converts("Split", types=ANY)
@@ -162,36 +143,6 @@ def slices_of(call: Call) -> dict[int, slice]:
 @converts("Slice", types=ANY)
 def _slice(builder: Builder, call: Call) -> Value:
     return builder.slice(call.x, slices_of(call))
-
-
-def _from_start(builder: Builder, indices: Value, sizes: Any) -> Value:
-    """ONNX's indices may count from the end, and TFLite's may not."""
-    if indices.is_constant and (indices.array >= 0).all():
-        return indices
-    wrapped = builder.combine("ADD", indices, builder.of_sizes(sizes, indices.dtype))
-    return builder.select(builder.combine("LESS", indices, 0, "bool"), wrapped, indices)
-
-
-@converts("Gather", types=ANY)
-def _gather(builder: Builder, call: Call) -> Value:
-    x, indices = call.x, call.input(1)
-    axis = x.order[x.place(call.attrs.get("axis", 0))]
-    size, shape = x.shape[axis], (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
-    if indices.is_constant and not isinstance(size, Size):
-        if ((indices.array < -size) | (indices.array >= size)).any():
-            raise Unsupported("indices out of range")
-        return builder.reshape(builder.gather(x, axis, indices.array.reshape(-1) % size), shape)
-    inputs = [builder.stored(x), builder.stored(_from_start(builder, indices, size))]
-    return Value(builder.add("GATHER", inputs, shape, axis=axis), plain_order(len(shape)))
-
-
-@converts("GatherND", types=ANY, batch_dims=[0])
-def _gather_nd(builder: Builder, call: Call) -> Value:
-    x, indices = call.x, call.input(1)
-    depth = int(indices.shape[-1])
-    shape = (*indices.shape[:-1], *x.shape[depth:])
-    inputs = [builder.stored(x), builder.stored(_from_start(builder, indices, x.shape[:depth]))]
-    return Value(builder.add("GATHER_ND", inputs, shape), plain_order(len(shape)))
 
 
 @converts("Pad", types=ANY[:-1], mode=("constant", "reflect", "edge", "wrap"))

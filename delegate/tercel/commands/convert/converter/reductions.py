@@ -3,7 +3,9 @@
 import math
 from collections.abc import Iterable
 
-from tercel.commands.convert.converter.builder import Builder, Value
+import numpy as np
+
+from tercel.commands.convert.converter.builder import NHWC, Builder, Value
 from tercel.commands.convert.converter.registry import NUMBERS, Call, converts
 from tercel.commands.convert.converter.sizes import Unsupported
 from tercel.graph.ir import Tensor
@@ -22,7 +24,7 @@ _COMPOSED = {
 }
 
 
-def _reduced(builder: Builder, op: str, x: Value, axes: Iterable[int]) -> Value:
+def reduced(builder: Builder, op: str, x: Value, axes: Iterable[int]) -> Value:
     """It keeps them, with a size of 1."""
     places = sorted(set(map(x.place, axes)))
     shape = [1 if place in places else size for place, size in enumerate(x.tensor.shape)]
@@ -41,9 +43,9 @@ def _reduce(builder: Builder, call: Call) -> Value:
     axes = range(2, x.rank) if call.op.startswith("Global") else call.setting(1, "axes") or ()
     if not axes and not (call.op.startswith("Global") or call.attrs.get("noop_with_empty_axes")):
         axes = range(x.rank)
-    peak = _reduced(builder, "REDUCE_MAX", x, axes) if before == "EXP" else None  # so that nothing overflows
+    peak = reduced(builder, "REDUCE_MAX", x, axes) if before == "EXP" else None  # so that nothing overflows
     x = builder.combine("SUB", x, peak) if peak else x
-    y = _reduced(builder, op, builder.map(before, x) if before else x, axes)
+    y = reduced(builder, op, builder.map(before, x) if before else x, axes)
     y = builder.map(after, y) if after else y
     return _without(builder, call, builder.combine("ADD", y, peak) if peak else y, axes)
 
@@ -99,8 +101,8 @@ def _normalize(builder: Builder, call: Call) -> Value:
     if any(each and each.dtype != "float32" for each in call.inputs):
         raise Unsupported("weights that are not float32")
     if call.op != "RMSNormalization":
-        x = builder.combine("SUB", x, _reduced(builder, "MEAN", x, axes))
-    variance = _reduced(builder, "MEAN", builder.combine("MUL", x, x), axes)
+        x = builder.combine("SUB", x, reduced(builder, "MEAN", x, axes))
+    variance = reduced(builder, "MEAN", builder.combine("MUL", x, x), axes)
     x = builder.combine(
         "MUL", x, builder.map("RSQRT", builder.combine("ADD", variance, call.attrs.get("epsilon", 1e-5)))
     )
@@ -108,3 +110,20 @@ def _normalize(builder: Builder, call: Call) -> Value:
         if operand:
             x = builder.combine(op, x, builder.reshape(operand, (*operand.shape, *[1] * len(axes) * is_by_channel)))
     return x
+
+
+@converts("LpNormalization", p=(1, 2))
+def _to_unit_length(builder: Builder, call: Call) -> Value:
+    x, is_euclidean = call.x, call.attrs.get("p", 2) == 2
+    total = reduced(builder, "SUM", builder.map("SQUARE" if is_euclidean else "ABS", x), [call.attrs.get("axis", -1)])
+    length = builder.map("SQRT", total) if is_euclidean else total
+    return builder.combine("DIV", x, builder.combine("MAXIMUM", length, np.finfo(np.float32).tiny.item()))
+
+
+@converts("LRN")
+def _normalize_locally(builder: Builder, call: Call) -> Value:
+    size, attrs = call.attrs["size"], {"alpha": 1e-4, "beta": 0.75, "bias": 1.0} | call.attrs
+    if call.x.rank != 4 or size % 2 == 0:
+        raise Unsupported("an even size, or other than 4 dimensions")
+    settings = {"radius": size // 2, "alpha": attrs["alpha"] / size, "beta": attrs["beta"], "bias": attrs["bias"]}
+    return builder.map("LOCAL_RESPONSE_NORMALIZATION", Value(builder.stored(call.x, NHWC), NHWC), **settings)

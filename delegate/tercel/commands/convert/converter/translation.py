@@ -10,7 +10,17 @@ import onnx
 
 from tercel.base.errors import TercelError
 from tercel.base.text import counted
-from tercel.commands.convert.converter import elementwise, layers, logic, movement, reductions, resize  # noqa: F401 (they fill RULES)
+from tercel.commands.convert.converter import (  # noqa: F401 (they fill RULES)
+    elementwise,
+    indexing,
+    layers,
+    logic,
+    movement,
+    products,
+    recurrent,
+    reductions,
+    resize,
+)
 from tercel.commands.convert.converter.builder import NHWC, Builder, Order, Value, permuted, plain_order
 from tercel.commands.convert.converter.onnx_model import STANDARD_DOMAINS, Input, Source, dtype_name
 from tercel.commands.convert.converter.registry import ANY, RULES, Call

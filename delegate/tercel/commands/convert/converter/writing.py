@@ -27,12 +27,18 @@ def _network_of(graph: Graph) -> Network:
         return name
 
     made = {each: network.input(_declared(each), each.dtype, each.name) for each in graph.inputs}
+    constants: dict[str, Tensor] = {}  # by their contents, since all the steps of an LSTM have the same weights
+
+    def operand(tensor: Tensor, label: str) -> Tensor:
+        if not tensor.constant:
+            return made[tensor]
+        if tensor.constant.key not in constants:
+            constants[tensor.constant.key] = network.constant(tensor.value, name=unique(f"{label}/constant"))
+        return constants[tensor.constant.key]
+
     for node in graph.nodes:
         labels = [each.name if each in graph.outputs else unique(each.name) for each in node.outputs]
-        inputs = [
-            network.constant(each.value, name=unique(f"{labels[0]}/constant")) if each.constant else made[each]
-            for each in node.reads()
-        ]
+        inputs = [operand(each, labels[0]) for each in node.reads()]
         shapes, dtypes = list(map(_declared, node.outputs)), [each.dtype for each in node.outputs]
         results = network.multi_op(node.op, *inputs, shapes=shapes, dtypes=dtypes, names=labels, **node.attrs)
         made.update(zip(node.outputs, results, strict=True))
