@@ -2,6 +2,7 @@
 
 import sys
 
+import numpy as np
 import pytest
 
 import tercel
@@ -46,3 +47,15 @@ def test_a_profile_has_real_shapes_and_stocks_time(model):
     (row,) = (row for row in result.rows if row.op == "CUMSUM")
     assert row.input_shapes == row.output_shapes == ((5, 8),)
     assert result.stock_ms > 0
+
+
+def test_the_short_table_counts_as_the_verdict_does(tmp_path, capsys, monkeypatch):
+    net = tercel.Network()
+    weights = net.op("DEQUANTIZE", net.constant(np.ones((4, 8), np.float16)))
+    net.output(net.op("FULLY_CONNECTED", net.input((1, 8)), weights))
+    net.save(tmp_path / "half.tflite")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    arguments = parse_arguments(["explain", str(tmp_path / "half.tflite")])
+    assert arguments.command(arguments) == 0
+    text = capsys.readouterr().out
+    assert ("1 of 1 operator claimed" in text, "FULLY_CONNECTED" in text, "DEQUANTIZE" in text) == (True, True, False)

@@ -30,6 +30,7 @@ class OperatorExplanation:
     steps: list[StepRecord]  # those that do its work
     fused_with: list[int]  # the other operators whose work those steps do
     reason: str  # why it was declined, or why it needs no step
+    is_counted: bool = True  # not if it only unpacks weights
 
 
 @dataclass(frozen=True)
@@ -119,4 +120,5 @@ def _operator(node: Node, homes: Sequence[Part], is_nested: bool) -> OperatorExp
         steps=steps,
         fused_with=sorted({index for step in steps for index in step.sources} - {node.index}),
         reason=reason,
+        is_counted=not node.only_unpacks,
     )

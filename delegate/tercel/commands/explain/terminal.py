@@ -52,7 +52,7 @@ def _show_brief(result: Explanation) -> None:
     say()
     if result.fallbacks:
         _show_fallbacks(result.fallbacks, BRIEF_ROWS)
-    claimed = [operator for subgraph in result.subgraphs for operator in subgraph.operators if operator.backend]
+    claimed = [each for subgraph in result.subgraphs for each in subgraph.operators if each.backend and each.is_counted]
     ways = Counter((each.op, each.backend, each.steps[0].kernel if each.steps else each.reason) for each in claimed)
     if common := ways.most_common(max(BRIEF_ROWS - len(result.fallbacks), 0)):
         rows = table(">count", "operator", "backend", "kernel or reason")
