@@ -91,14 +91,13 @@ def report(folder: Path, peer_python: str | None) -> int:
         subprocess.run([peer_python, __file__, "--as-peer", "--folder", folder], check=True, stdout=sys.stderr)
         files["ai-edge-quantizer"] = "peer.tflite"
 
-    print(f"{TRAINING} samples to train, {CALIBRATION} of them to calibrate, {len(labels) - TRAINING} others to test\n")
-    print("| Model | Top-1 | Change, points | Agreement | SNR, dB | Bytes |\n| --- | --- | --- | --- | --- | --- |")
+    print("| Model | Top-1 | Agreement with float | Signal to noise, dB | Bytes |\n| --- | ---: | ---: | ---: | ---: |")
     original, falls = RealValued(Job(folder / "float.tflite")), {}
     for title, name in files.items():
         model, feeds = read_model(folder / name), ([image[None]] for image in images[TRAINING:])
-        (output,), (before, after) = measure(original, RealValued(Job(model)), feeds, labels[TRAINING:, None], 0)
+        (output,), (before, after) = measure(original, RealValued(Job(model)), feeds, labels[TRAINING:, None], 0, [[]])
         falls[title] = 100 * (before - after)
-        figures = f"{after:.2%} | {100 * (after - before):+.2f} | {output.agreement:.2%} | {output.snr_db:.1f}"
+        figures = f"{after:.2%} | {output.agreement:.2%} | {output.snr_db:.1f}"
         print(f"| {title} | {figures} | {len(model.content):,} |")
     return int(falls[f"tercel, {DEFAULT_METHOD}"] > MAX_FALL_POINTS)
 

@@ -8,6 +8,7 @@ import sys
 from xml.etree import ElementTree
 
 import pytest
+from PIL import Image
 
 from helpers.language_models import counting_model
 from helpers.layers import convolution
@@ -88,3 +89,24 @@ def test_one_command_rewrites_the_tables_that_it_can(tmp_path):
     assert ["\n| small | " in part for part in parts] == [True, False, False, True]
     assert ["\nold\n" in part for part in parts] == [False, True, True, False]
     assert "With 2 threads each" in parts[0]
+
+
+def table_of(folder, script, *arguments):
+    convolution((1, 8, 8, 3), 8).save(folder / "small.tflite")
+    done = subprocess.run(
+        [sys.executable, BENCHMARKS / script, *arguments], cwd=folder, capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 0, done.stderr
+    return [cell.strip() for cell in done.stdout.splitlines()[2].split("|")[1:-1]]
+
+
+def test_a_stream_of_sizes_is_timed(tmp_path):
+    cells = table_of(tmp_path, "streams.py", "--stream", "small.tflite", "1,8..20,8,3", "20", "--seconds", "0.01")
+    assert cells[:3] == ["small", "`1,8..20,8,3`", "20"]
+    assert [float(cell.rstrip("x")) >= 0 for cell in cells[3:]] == [True, True]
+
+
+def test_each_method_of_calibration_is_judged(tmp_path):
+    Image.radial_gradient("L").save(tmp_path / "photo.png")
+    name, *ratios = table_of(tmp_path, "fidelity.py", "small.tflite", "--photos", "photo.png")
+    assert (name, [float(each) > 10 for each in ratios]) == ("small", [True] * 3)
