@@ -80,8 +80,22 @@ def test_a_deeper_layer_with_small_weights(backend):
 def test_the_largest_biases(backend, op):
     built = layer(op, "int8", (1, 3, 3, 2), 1 if op == "DEPTHWISE_CONV_2D" else 2)
     bias = np.array([1, -1]) * (2**31 - 1 - 18 * 128 * 255)
-    for factor in (100 / 2**31, 1, 1e4):
+    for factor in (100 / 2**31, 0.999, 1, 1e4):
         built.changed(bias=bias, factor=factor, input_zero_point=127).check_exact(backend, filled(built.shape, "ends"))
+
+
+@pytest.mark.parametrize("bias", [2**24 - 9 * 255**2, 2**24 - 1, 2**24 + 1])
+def test_depthwise_biases_around_the_last_whole_float(backend, bias):
+    built = layer("DEPTHWISE_CONV_2D", "int8", (1, 5, 9, 16), 1)
+    built = built.changed(bias=np.array([bias, -bias] * 8), factor=100 / 2**24, input_zero_point=127)
+    built.check_exact(backend, filled(built.shape, "ends"))
+
+
+@pytest.mark.parametrize("activation", ["NONE", "RELU"])
+def test_depthwise_strips_of_every_width(cpu_acc, activation):
+    for width in range(3, 27):
+        built = layer("DEPTHWISE_CONV_2D", "int8", (1, 4, width, 19), 1, activation=activation)
+        built.check_exact(cpu_acc, filled(built.shape))
 
 
 PAIRS = np.meshgrid(EVERY_VALUE[::3], EVERY_VALUE[::5])  # both ends are among them

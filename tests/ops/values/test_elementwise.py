@@ -1,5 +1,7 @@
 """Arithmetic, activation functions and SOFTMAX."""
 
+import math
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
 import tercel
-from helpers.running import CHANNEL_COUNTS, FUSED_ACTIVATIONS, check, noise, single_operator
+from helpers.running import CHANNEL_COUNTS, FUSED_ACTIVATIONS, check, noise, run_claimed, single_operator
 
 BINARY = ["ADD", "SUB", "MUL", "MAXIMUM", "MINIMUM", "SQUARED_DIFFERENCE", "DIV", "FLOOR_DIV"]
 ROOTS = ("RSQRT", "SQRT")
@@ -130,3 +132,17 @@ def test_softmax_beta(backend, beta):
 def test_softmax_of_extreme_logits(backend, scale, offset):
     logits = (noise((4, 37)) * scale + offset).astype(np.float32)
     check(single_operator("SOFTMAX", logits.shape), backend, [logits])
+
+
+@pytest.mark.parametrize(
+    ("op", "exact", "error"),
+    [
+        ("LOGISTIC", lambda x: 1 / (1 + math.exp(-x)), lambda x, y: y * (4e-7 + 8e-8 * abs(x))),  # its exponent rounds
+        ("GELU", lambda x: x * math.erfc(-x / math.sqrt(2)) / 2, lambda x, y: 5e-7 * abs(x)),
+    ],
+)
+def test_smooth_activations_keep_their_small_values(cpu_acc, op, exact, error):
+    x = np.r_[-80:80:801j, -6:6:2001j, 10.0 ** np.arange(-20, 0)].astype(np.float32)
+    (y,) = run_claimed(single_operator(op, x.shape), cpu_acc, [x])
+    expected = np.array([exact(float(each)) for each in x])
+    assert (abs(y - expected) <= error(x, expected)).all()
