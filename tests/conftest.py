@@ -45,6 +45,13 @@ def pytest_addoption(parser):
     parser.addoption("--guard-pages", choices=("start", "end"), help="put a guard page at this side of each buffer")
 
 
+@pytest.fixture(autouse=True)
+def _own_logging_severity():
+    """A command that runs in this process sets it, which must not silence the next test."""
+    yield
+    os.environ.pop("TERCEL_LOGGING_SEVERITY", None)
+
+
 @pytest.fixture(autouse=True, scope="session")
 def _guard_pages(request):
     from helpers.guard_pages import guard_pages

@@ -27,8 +27,9 @@ from tercel.plan.machine import instruction_set
 from tercel.reports.observing import observe
 from tercel.testing.lstm import Cell
 
-# The table has these only to publish the layout of a struct.
+# The table has these only to publish the layout of a struct, or a number.
 LAYOUTS = (
+    "few_rows",
     "rotary_axis",
     "update_axis",
     "copy_axis",
