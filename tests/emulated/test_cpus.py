@@ -16,6 +16,7 @@ from tercel.ops.forms import CASTABLE
 
 # The first needs a sum of 2^23 bytes, and a cast to the same type never becomes a stage.
 UNREACHED = {"reduce_sum_int8_to_int64", *(f"cast_to_{dtype}_{dtype}" for dtype in (*CASTABLE, "int16"))}
+UNREACHED.add("few_rows")  # it only publishes a number
 # A dot product takes the place of these.
 ONLY_WITHOUT_DOT = {"gemm_dynamic", "gemv_dynamic", "gemv_int8", "quantize_rows_int16"}
 ONLY_WITHOUT_DOT |= {f"gemm_{each}" for each in ("narrow_int8", "narrow_dynamic", "int4_int8", "int4_dynamic")}
